@@ -1,0 +1,29 @@
+"""The errors that users see. Each message names the cause and the cure."""
+
+
+class EdgekitError(Exception):
+    """Something could not be done. The command line prints the message and exits with status 1."""
+
+
+class ModelError(EdgekitError):
+    """A model cannot be read or converted."""
+
+
+class DataError(EdgekitError):
+    """Calibration, validation or input data cannot be used."""
+
+
+class BudgetError(EdgekitError):
+    """No bundle meets both the accuracy budget and the other requests."""
+
+
+class BundleError(EdgekitError):
+    """A bundle is damaged, foreign or too new."""
+
+
+class BackendError(EdgekitError):
+    """A backend is missing, failed, or built an engine that gives wrong results."""
+
+
+class InputError(EdgekitError, ValueError):
+    """An engine was called with the wrong name, shape or type."""

@@ -1,0 +1,28 @@
+"""What an engine needs from a backend."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from edgekit.arrays import Array
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where some nodes of the stored graph run."""
+
+    nodes: tuple[str, ...]
+    kernel: str
+    native: bool
+    macs: int = 0
+    reason: str = ""
+    """Why the nodes are left to ONNX Runtime, when they are."""
+
+
+class Session(Protocol):
+    """A model made ready on one backend. It may be called from any thread."""
+
+    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+        """Takes checked, C-contiguous arrays in the model's order. Fills `out`, or else new arrays."""
+
+    def close(self) -> None: ...
