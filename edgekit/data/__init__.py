@@ -1,0 +1,18 @@
+"""Samples for calibration, evaluation and checks, and the one implementation of preprocessing."""
+
+from edgekit.data.dataset import Dataset, Sample
+from edgekit.data.images import read_image
+from edgekit.data.opening import Data, open_dataset
+from edgekit.data.preprocessing import Picture, preprocess
+from edgekit.data.synthetic import synthetic_inputs
+
+__all__ = [
+    "Data",
+    "Dataset",
+    "Picture",
+    "Sample",
+    "open_dataset",
+    "preprocess",
+    "read_image",
+    "synthetic_inputs",
+]

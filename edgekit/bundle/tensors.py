@@ -1,0 +1,75 @@
+"""The names, types and shapes of a model's inputs and outputs."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import NonNegativeInt, model_validator
+
+from edgekit.arrays import Shape
+from edgekit.bundle.record import Record
+
+DType: TypeAlias = Literal[
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+]
+
+
+class Axis(Record):
+    """An axis whose size may change from call to call."""
+
+    name: str = "?"
+    least: NonNegativeInt = 1
+    usual: NonNegativeInt = 1
+    greatest: NonNegativeInt | None = None
+    """None when the model sets no limit."""
+
+    @model_validator(mode="after")
+    def _sizes_are_in_order(self) -> "Axis":
+        if not self.allows(self.usual):
+            raise ValueError(f"axis '{self.name}' needs least <= usual <= greatest")
+        return self
+
+    def allows(self, size: int) -> bool:
+        return self.least <= size and (self.greatest is None or size <= self.greatest)
+
+    def __str__(self) -> str:
+        return self.name if self.greatest is None else f"{self.name}:{self.least}..{self.greatest}"
+
+
+class TensorSpec(Record):
+    name: str
+    dtype: DType
+    shape: tuple[NonNegativeInt | Axis, ...] | None
+    """None when the graph does not even state the rank."""
+
+    @property
+    def usual_shape(self) -> Shape:
+        return tuple(size if isinstance(size, int) else size.usual for size in self.shape or ())
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
+    def allows(self, shape: Shape) -> bool:
+        if self.shape is None:
+            return True
+        return len(shape) == len(self.shape) and all(
+            size == axis if isinstance(axis, int) else axis.allows(size)
+            for size, axis in zip(shape, self.shape, strict=True)
+        )
+
+    @property
+    def shape_text(self) -> str:
+        return "[any shape]" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+
+    def __str__(self) -> str:
+        return f"'{self.name}' {self.dtype} {self.shape_text}"

@@ -1,0 +1,37 @@
+"""Opening .npy and .npz files without loading them into memory."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.errors import DataError
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+UNNAMED = "arr_0"
+"""What NumPy calls an array that was saved without a name."""
+
+
+def map_arrays(path: Path) -> dict[str, Array]:
+    try:
+        if path.suffix.lower() == ".npy":
+            return {UNNAMED: np.lib.format.open_memmap(path, mode="r")}
+        with zipfile.ZipFile(path) as archive:
+            return {name.removesuffix(".npy"): _map_member(archive, name) for name in archive.namelist()}
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"cannot read {path} ({error}); save plain numeric arrays with numpy.save or numpy.savez"
+        ) from error
+
+
+def _map_member(archive: zipfile.ZipFile, name: str) -> Array:
+    # A compressed member has no random access. The mapping of its copy outlives the temporary file's name.
+    with archive.open(name) as member, tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(member, copy)
+        copy.flush()
+        mapped: Array = np.lib.format.open_memmap(copy.name, mode="r")
+        return mapped

@@ -1,0 +1,86 @@
+"""Samples from arrays, which are fed to the model as they are."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.bundle import TensorSpec
+from edgekit.data.preprocessing import batch_size
+from edgekit.errors import DataError
+
+LABEL_KEYS = ("labels", "label", "y")
+
+
+class ArrayReader:
+    """Samples lie along the first axis. Each may have a batch axis of its own, or not."""
+
+    has_views = False
+
+    def __init__(self, name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> None:
+        self.name = name
+        self._columns = list(zip(inputs, arrays_for_inputs(name, arrays, inputs), strict=True))
+        for spec, array in self._columns:
+            if array.ndim == 0 or len(array) == 0:
+                raise DataError(f"{name} holds no samples for '{spec.name}'; put them along the first axis")
+            if not spec.allows(_row(spec, array, 0).shape):
+                raise DataError(
+                    f"{name} has the shape {list(array.shape)} and the model takes {spec}; "
+                    "put samples along the first axis, preprocessed and in the model's layout"
+                )
+        counts = {spec.name: len(array) for spec, array in self._columns}
+        if len(set(counts.values())) != 1:
+            raise DataError(
+                f"{name} must hold as many samples for one input as for another, and has {counts}"
+            )
+        self.sources: Sequence[str] = [f"{name}[{row}]" for row in range(max(counts.values()))]
+
+        labels = next((arrays[key] for key in LABEL_KEYS if key in arrays and key not in counts), None)
+        self.labels: Sequence[int] | None = None
+        if labels is not None and labels.dtype.kind in "iu" and labels.size == len(self.sources):
+            self.labels = labels.ravel().tolist()
+
+    def read(self, index: int, view: int) -> dict[str, Array]:
+        return {
+            spec.name: as_input(self.sources[index], _row(spec, array, index), spec)
+            for spec, array in self._columns
+        }
+
+    def check_labels(self, class_count: int) -> None:
+        if self.labels is None:
+            raise DataError(
+                f"{self.name} has no labels; use an .npz file with an integer for each sample in 'labels'"
+            )
+
+
+def arrays_for_inputs(name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> list[Array]:
+    """By name. A model with one input also takes the only array that is not labels."""
+    if all(spec.name in arrays for spec in inputs):
+        return [arrays[spec.name] for spec in inputs]
+    candidates = [array for key, array in arrays.items() if key not in LABEL_KEYS]
+    if len(inputs) == len(candidates) == 1:
+        return candidates
+    raise DataError(
+        f"{name} holds {list(arrays)} and the model's inputs are {[spec.name for spec in inputs]}; "
+        "save an .npz file with an array named after each input"
+    )
+
+
+def as_input(source: str, array: Array, spec: TensorSpec) -> Array:
+    """A copy in the input's type. Only the width may change: integers for a float input are raw pixels."""
+    if array.dtype.kind.replace("u", "i") != np.dtype(spec.dtype).kind.replace("u", "i"):
+        raise DataError(
+            f"{source} is {array.dtype} and the model takes {spec}; "
+            "arrays are fed as they are, so preprocess and convert them first"
+        )
+    with np.errstate(over="ignore"):
+        values = np.array(array, spec.dtype, order="C")
+    if not (np.isfinite(values).all() if array.dtype.kind == "f" else np.array_equal(values, array)):
+        raise DataError(f"{source} holds values that are NaN, infinite or beyond {spec.dtype}; remove it")
+    return values
+
+
+def _row(spec: TensorSpec, array: Array, index: int) -> Array:
+    if spec.shape is not None and array.ndim == len(spec.shape) + 1:
+        return np.asarray(array[index])
+    return array[index : index + 1].repeat(batch_size(spec), axis=0)

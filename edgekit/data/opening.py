@@ -1,0 +1,40 @@
+"""Choosing the reader for whatever a user gave as data."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.data.array_files import ARRAY_SUFFIXES, UNNAMED, map_arrays
+from edgekit.data.array_reader import ArrayReader
+from edgekit.data.dataset import Dataset
+from edgekit.data.image_reader import ImageReader
+from edgekit.data.images import is_image_name
+from edgekit.errors import DataError
+
+Data: TypeAlias = "str | PathLike[str] | Array | Mapping[str, Array]"
+
+
+def open_dataset(
+    data: Data,
+    inputs: Sequence[TensorSpec],
+    preprocessing: Preprocessing | None = None,
+    class_names: Sequence[str] = (),
+) -> Dataset:
+    """Opens a folder of images, one image, an .npy or .npz file, or arrays in memory."""
+    if not isinstance(data, str | PathLike):
+        named = data if isinstance(data, Mapping) else {UNNAMED: data}
+        arrays = {name: np.asarray(array) for name, array in named.items()}
+        return Dataset.of(ArrayReader("the data", arrays, inputs))
+    path = Path(data)
+    if not path.exists():
+        raise DataError(f"{path} does not exist")
+    if path.is_dir() or is_image_name(path):
+        return Dataset.of(ImageReader(path, inputs, preprocessing, class_names))
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        return Dataset.of(ArrayReader(str(path), map_arrays(path), inputs))
+    raise DataError(f"{path} is not a folder of images, an image, or an .npy or .npz file")

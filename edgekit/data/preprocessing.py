@@ -1,0 +1,116 @@
+"""From a picture to a model's input. Calibration, evaluation and `Engine.preprocess` all use this."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Literal, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from edgekit.arrays import Array
+from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.data.images import as_rgb, read_image
+from edgekit.errors import DataError
+
+Picture: TypeAlias = "Array | Image.Image | str | PathLike[str]"
+ColorOrder: TypeAlias = Literal["bgr", "rgb"]
+
+
+def preprocess(
+    picture: Picture, steps: Preprocessing, *, order: ColorOrder = "bgr", dtype: str = "float32"
+) -> Array:
+    """Returns a batch of one. `order` is that of an array's channels; OpenCV's frames are "bgr"."""
+    image = _fit(_as_image(picture, order), steps)
+    pixels = np.asarray(image.convert("L"))[..., None] if steps.color == "gray" else np.asarray(image)
+    if steps.color == "bgr":
+        pixels = pixels[..., ::-1]
+
+    # With channels first, NumPy's inner loops run over whole planes and not over three values at a time.
+    values = pixels.transpose(2, 0, 1).astype(np.float32, order="C")
+    mean, std = (np.reshape(statistic, (-1, 1, 1)) for statistic in (steps.mean, steps.std))
+    values *= (steps.scale / std).astype(np.float32)
+    values -= (mean / std).astype(np.float32)
+    if np.issubdtype(dtype, np.integer):
+        values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.ascontiguousarray(values if steps.layout == "nchw" else values.transpose(1, 2, 0), dtype)[None]
+
+
+def image_input(
+    inputs: Sequence[TensorSpec], steps: Preprocessing | None
+) -> tuple[TensorSpec, Preprocessing]:
+    """The input that pictures feed and the steps that lead to it, or an error that says what is missing."""
+    if len(inputs) != 1:
+        raise DataError(
+            f"pictures can only feed a model with one input, and this one has {len(inputs)}; "
+            "give an .npz file with an array for each input"
+        )
+    if steps is None:
+        raise DataError(
+            "the model does not say how to preprocess pictures, and a guess would spoil accuracy; state it "
+            "(--fit, --color and --scale, with --mean and --std if it has them), or give preprocessed arrays"
+        )
+    (spec,) = inputs
+    if not spec.allows((batch_size(spec), *steps.shape[1:])):
+        raise DataError(
+            f"preprocessing gives the shape {list(steps.shape)} and the model takes {spec}; "
+            "correct the size, colour or layout"
+        )
+    return spec, steps
+
+
+def batch_size(spec: TensorSpec) -> int:
+    """The fewest samples that one call takes."""
+    first = spec.shape[0] if spec.shape else 1
+    return max(first if isinstance(first, int) else first.least, 1)
+
+
+def _as_image(picture: Picture, order: ColorOrder) -> Image.Image:
+    if isinstance(picture, str | PathLike):
+        return read_image(picture)
+    if isinstance(picture, Image.Image):
+        return as_rgb(picture)
+    if order not in ("bgr", "rgb"):
+        raise DataError(f'the colour order is {order!r}, expected "bgr" or "rgb"')
+    if not isinstance(picture, np.ndarray):
+        raise DataError(f"a picture is an array, a Pillow image or a path, not {type(picture).__name__}")
+    if picture.dtype != np.uint8 or picture.ndim < 2 or picture.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise DataError(
+            f"the frame is {picture.dtype} {list(picture.shape)}, "
+            "expected uint8 [height, width] or [height, width, 1, 3 or 4 channels]"
+        )
+    if picture.size == 0:
+        raise DataError(f"the frame is empty: its shape is {list(picture.shape)}")
+    height, width, channels = np.atleast_3d(picture).shape
+    if channels == 1:
+        return Image.fromarray(picture.reshape(height, width)).convert("RGB")
+    packing = order.upper() + "X" * (channels - 3)
+    return Image.frombytes("RGB", (width, height), picture.tobytes(), "raw", packing)
+
+
+def _fit(image: Image.Image, steps: Preprocessing) -> Image.Image:
+    resample = Image.Resampling[steps.interpolation.upper()]
+    if steps.fit == "stretch":
+        return image.resize((steps.width, steps.height), resample)
+    if steps.fit == "letterbox":
+        return _letterbox(image, steps, resample)
+    return _centre_crop(image, steps, resample)
+
+
+def _centre_crop(image: Image.Image, steps: Preprocessing, resample: Image.Resampling) -> Image.Image:
+    """Rounds as torchvision's Resize and CenterCrop do, so that published accuracies carry over."""
+    width, height = int(steps.width / steps.crop_fraction), int(steps.height / steps.crop_fraction)
+    if image.width * height > image.height * width:
+        width = image.width * height // image.height
+    else:
+        height = image.height * width // image.width
+    left, top = round((width - steps.width) / 2), round((height - steps.height) / 2)
+    return image.resize((width, height), resample).crop((left, top, left + steps.width, top + steps.height))
+
+
+def _letterbox(image: Image.Image, steps: Preprocessing, resample: Image.Resampling) -> Image.Image:
+    zoom = min(steps.width / image.width, steps.height / image.height)
+    width, height = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
+    canvas = Image.new("RGB", (steps.width, steps.height), (steps.letterbox_fill,) * 3)
+    corner = (steps.width - width) // 2, (steps.height - height) // 2
+    canvas.paste(image.resize((width, height), resample), corner)
+    return canvas
