@@ -1,0 +1,63 @@
+"""Reading, checking and serialising ONNX models."""
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, EncodeError
+from onnx_ir.passes import common as passes
+
+from edgekit.errors import ModelError
+
+_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+
+
+def read_model(source: Path | bytes) -> ir.Model:
+    """Reads a model into memory, external weights included. Every node and value gets a unique name."""
+    label = "the model" if isinstance(source, bytes) else str(source)
+    try:
+        if isinstance(source, bytes):
+            proto = onnx.load_model_from_string(source)
+        else:
+            proto = onnx.load_model(source, format="protobuf")
+    except OSError as error:
+        raise ModelError(f"cannot read {label}: {error.strerror or error}; check the path") from error
+    except DecodeError as error:
+        raise ModelError(f"{label} is not an ONNX file, or is cut short; export or copy it again") from error
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise ModelError(
+            f"cannot read the external weights of {label}; keep their file beside the model ({error})"
+        ) from error
+    if not proto.graph.node or not proto.graph.output:
+        raise ModelError(f"{label} holds no ONNX graph; export or copy it again")
+    model = ir.serde.deserialize_model(proto)
+    passes.RemoveInitializersFromInputsPass()(model)
+    passes.NameFixPass()(model)
+    # From version 4 on, an initializer need not also be an input.
+    model.ir_version = max(model.ir_version, 4)
+    return model
+
+
+def serialize(model: ir.Model) -> bytes:
+    try:
+        return bytes(ir.serde.serialize_model(model).SerializeToString())
+    except (EncodeError, ValueError) as error:
+        raise ModelError("the model exceeds the 2 GB that one ONNX file holds; export it in parts") from error
+
+
+def check_model(model: ir.Model) -> None:
+    """Refuses a model that is invalid, or that not every backend could run."""
+    custom = {
+        f"{node.domain}::{node.op_type}"
+        for node in model.graph.all_nodes()
+        if node.domain not in _STANDARD_DOMAINS and node.op_identifier() not in model.functions
+    }
+    if custom:
+        raise ModelError(
+            f"the model uses operators outside standard ONNX: {', '.join(sorted(custom))}; "
+            "export it without them and do that work in your own code"
+        )
+    try:
+        onnx.checker.check_model(serialize(model))
+    except onnx.checker.ValidationError as error:
+        raise ModelError(f"the model is not valid ONNX; export it again ({str(error).strip()})") from error

@@ -1,0 +1,68 @@
+"""Small questions about nodes and values, and small edits of them."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from edgekit.arrays import Array
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    """An input that the operator requires."""
+    value = node.inputs[index]
+    assert value is not None, f"{node.op_type} requires input {index}"
+    return value
+
+
+def optional_operand(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def name_of(named: ir.Node | ir.Value) -> str:
+    assert named.name, "read_model names every node and value"
+    return named.name
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    """The contents of an initializer or of a Constant node's output; None for anything else."""
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    """The node that reads `value`, if it is read just once and is not an output of the model."""
+    uses = list(value.uses())
+    if len(uses) != 1 or value.is_graph_output() or uses[0].node.graph is not value.graph:
+        return None
+    return uses[0].node
+
+
+def add_constant(graph: ir.Graph, name: str, array: Array) -> ir.Value:
+    """Adds an initializer called `name`, or by a longer name if that is taken."""
+    while name in graph.initializers:
+        name += "_"
+    tensor = ir.tensor(array, name=name)
+    value = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
+def set_operand(node: ir.Node, index: int, value: ir.Value) -> None:
+    """Sets an input, which may have been absent, and drops an initializer that nothing reads any more."""
+    replaced = optional_operand(node, index)
+    if index >= len(node.inputs):
+        node.resize_inputs(index + 1)
+    node.replace_input_with(index, value)
+    if replaced is not None and replaced.is_initializer() and not replaced.uses():
+        assert replaced.graph is not None
+        if not replaced.is_graph_output():
+            del replaced.graph.initializers[name_of(replaced)]

@@ -1,0 +1,70 @@
+"""Brings any model to the one form that the exporter and the backends match against."""
+
+import numpy as np
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+from onnxscript import optimizer
+
+from edgekit.errors import ModelError
+from edgekit.graph.canonical import canonicalize
+from edgekit.graph.nodes import constant, is_op
+from edgekit.graph.shapes import infer_shapes
+
+# The newest that TensorRT 10.3, on JetPack 6, reads.
+OPSET = 20
+IR_VERSION = 10
+
+_ANY_SIZE = np.iinfo(np.int32).max
+
+
+def simplify(model: ir.Model) -> ir.Model:
+    """Returns the model at opset 20, with constants and batch norm folded and exporter notes removed."""
+    model = model.clone()
+    passes.InlinePass()(model)
+    model = _at_opset(model)
+    model.ir_version = IR_VERSION
+    infer_shapes(model)
+    optimizer.optimize_ir(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
+    infer_shapes(model)
+    canonicalize(model.graph)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.NameFixPass()(model)
+    infer_shapes(model)
+    _strip_notes(model)
+    return model
+
+
+def _at_opset(model: ir.Model) -> ir.Model:
+    version = model.opset_imports.get("", OPSET)
+    if version == OPSET:
+        return model
+    try:
+        converted = onnx.version_converter.convert_version(ir.serde.serialize_model(model), OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise ModelError(
+            f"cannot convert the model from opset {version} to {OPSET}; "
+            f"export it again with opset {OPSET} ({str(error).strip()})"
+        ) from error
+    return ir.serde.deserialize_model(converted)
+
+
+def _should_fold(node: ir.Node) -> bool | None:
+    """None leaves the choice to the optimizer, which will not create a large constant."""
+    if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        return False
+    # These make a weight out of another, as a pruning mask or a transposed Linear does.
+    reshapes_a_weight = is_op(node, "Cast", "Mul", "Div", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
+    return True if reshapes_a_weight and all(constant(value) is not None for value in node.inputs) else None
+
+
+def _strip_notes(model: ir.Model) -> None:
+    """Exporters record stack traces, with the paths of the author's machine."""
+    model.doc_string = None
+    for graph in model.graphs():
+        values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
+        annotated: list[ir.Graph | ir.Node | ir.Value] = [graph, *graph, *values]
+        for item in annotated:
+            item.metadata_props.clear()
+            item.doc_string = None
