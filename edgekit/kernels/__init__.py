@@ -1,0 +1,1 @@
+"""CPU kernels, generated as LLVM IR for the exact shape of each layer."""

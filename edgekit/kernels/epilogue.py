@@ -1,0 +1,138 @@
+"""The end of every kernel: applies the formula to a tile of sums, rounds, and stores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgekit.kernels.arithmetic import OPERATIONS
+from edgekit.kernels.emit import F32, I8, I32, Emitter, Index, Int, Value, filled, vector
+from edgekit.kernels.formula import Formula, Term
+from edgekit.kernels.isa import InstructionSet
+from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, Layout, Walk, round_up
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Its pointers are the output, the constants (a float32 row for each), then the operands."""
+
+    formula: Formula
+    output: Layout
+    operands: tuple[Layout, ...] = ()
+
+    @property
+    def channels(self) -> int:
+        """How many are written, and how long a row of constants is."""
+        return round_up(self.output.channels, CHANNEL_UNIT)
+
+
+def tile_addresses(pointer: Value, layout: Layout, walk: Walk, first: Int, count: int) -> list[Value]:
+    """The addresses of `count` pixels from `first`, a multiple of it. All are safe to read."""
+    code = first.code
+    step = walk.even_step(count, layout.pixel_pitch if layout.pixels >= count else 0)
+    if step is not None:
+        start = code.at(pointer, walk.offset(first))
+        return [code.at(start, pixel * step) for pixel in range(count)]
+    last = walk.counts[0] * walk.counts[1] * walk.counts[2] - 1
+    return [code.at(pointer, walk.offset((first + pixel).at_most(last))) for pixel in range(count)]
+
+
+def load_codes(code: Emitter, encoding: Encoding, count: int, pointer: Value, offset: Index) -> Value:
+    """`count` INT8 codes, as 32-bit integers."""
+    stored = code.load(vector(I8, count), pointer, offset)
+    if encoding is not Encoding.SHIFTED:
+        return code.ir.sext(stored, vector(I32, count))
+    wide = code.ir.zext(stored, vector(I32, count))
+    return code.ir.sub(wide, filled(wide, 128))
+
+
+def load_floats(code: Emitter, encoding: Encoding, count: int, pointer: Value, offset: Index) -> Value:
+    if encoding is Encoding.FLOAT:
+        return code.load(vector(F32, count), pointer, offset)
+    return code.ir.sitofp(load_codes(code, encoding, count, pointer, offset), vector(F32, count))
+
+
+def encode(code: Emitter, codes: Value, encoding: Encoding) -> Value:
+    """Signed bytes as they are stored."""
+    return code.ir.xor(codes, filled(codes, -128)) if encoding is Encoding.SHIFTED else codes
+
+
+class TileWriter:
+    """Finishes blocks of channels for one tile of pixels."""
+
+    def __init__(
+        self, isa: InstructionSet, epilogue: Epilogue, pointers: Sequence[Value], first: Int, count: int
+    ) -> None:
+        self._code, self._isa, self._epilogue, self._first = first.code, isa, epilogue, first
+        output = epilogue.output
+        self._outputs = tile_addresses(pointers[0], output, output.walk(), first, count)
+        self._constants = pointers[1]
+        self._operands = [
+            tile_addresses(pointer, layout, layout.broadcast_to(output), first, count)
+            for pointer, layout in zip(pointers[2:], epilogue.operands, strict=True)
+        ]
+
+    def write(self, sums: Sequence[Sequence[Value]], channel: Index) -> None:
+        """`sums[pixel][vector]` are integers or floats, for consecutive channels from `channel`."""
+        self._channel = channel
+        self._loaded: dict[tuple[Term, int], Value] = {}
+        pixels = self._epilogue.output.pixels
+        in_every_tile = pixels % len(sums) or len(sums)
+        self._write_pixels(sums, range(in_every_tile))
+        if in_every_tile < len(sums):
+            with self._code.ir.if_then(self._first.compare("<", pixels - in_every_tile), likely=True):
+                self._write_pixels(sums, range(in_every_tile, len(sums)))
+
+    def _write_pixels(self, sums: Sequence[Sequence[Value]], pixels: range) -> None:
+        places = [(pixel, column) for pixel in pixels for column in range(len(sums[0]))]
+        for start in range(0, len(places), 4):
+            group = places[start : start + 4]
+            results = [self._evaluate(sums[pixel][column], pixel, column) for pixel, column in group]
+            if self._epilogue.output.encoding is Encoding.FLOAT:
+                for (pixel, column), result in zip(group, results, strict=True):
+                    self._code.store(result, self._outputs[pixel], self._element(column) * 4)
+            else:
+                self._store_codes(results, group)
+
+    def _store_codes(self, results: Sequence[Value], places: Sequence[tuple[int, int]]) -> None:
+        code, lanes = self._code, self._isa.lanes
+        rounded = [self._isa.round(code, result) for result in results]
+        codes = self._isa.narrow(code, (rounded * 4)[:4])
+        low, high = self._epilogue.formula.code_range
+        codes = code.elementwise("smax", codes, filled(codes, low))
+        codes = code.elementwise("smin", codes, filled(codes, high))
+        codes = encode(code, codes, self._epilogue.output.encoding)
+        position = 0
+        while position < len(places):
+            pixel, column = places[position]
+            # One store for a pixel's neighbouring vectors, where they make an aligned part of the register.
+            same_pixel = sum(other == pixel for other, _ in places[position:])
+            run = max(run for run in (1, 2, 4) if run <= same_pixel and position % run == 0)
+            part = code.shuffle([codes], range(position * lanes, (position + run) * lanes))
+            code.store(part, self._outputs[pixel], self._element(column))
+            position += run
+
+    def _element(self, column: int) -> Index:
+        return self._channel + column * self._isa.lanes
+
+    def _evaluate(self, total: Value, pixel: int, column: int) -> Value:
+        code, lanes = self._code, self._isa.lanes
+        values: list[Value] = []
+        for term in self._epilogue.formula.terms:
+            if term.operation == "sum":
+                value = total if total.type.element == F32 else code.ir.sitofp(total, vector(F32, lanes))
+            elif term.operation == "tensor":
+                encoding = self._epilogue.operands[term.arguments[0]].encoding
+                address = self._operands[term.arguments[0]][pixel]
+                value = load_floats(code, encoding, lanes, address, self._element(column) * encoding.size)
+            elif term.operation in ("channel", "scalar"):
+                value = self._constant(term, column if term.operation == "channel" else 0)
+            else:
+                value = OPERATIONS[term.operation](code, *(values[index] for index in term.arguments))
+            values.append(value)
+        return values[-1]
+
+    def _constant(self, term: Term, column: int) -> Value:
+        if (term, column) not in self._loaded:
+            element = self._element(column) + term.arguments[0] * self._epilogue.channels
+            kind = vector(F32, self._isa.lanes)
+            self._loaded[term, column] = self._code.load(kind, self._constants, element * 4)
+        return self._loaded[term, column]

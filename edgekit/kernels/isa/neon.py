@@ -1,0 +1,27 @@
+"""Arm NEON with the dot product extension, as in Jetson Orin and Raspberry Pi 5."""
+
+from edgekit.kernels.emit import I32, VOID, Emitter, Value, vector
+from edgekit.kernels.isa.base import InstructionSet
+
+
+class NeonDot(InstructionSet):
+    name = "neon-dot"
+    architecture = "aarch64"
+    baseline_cpu = "generic"
+    features = ("neon", "dotprod")
+    lanes = 4
+    registers = 32
+    pointer_registers = 16
+
+    def dot(self, code: Emitter, sums: Value, activations: Value, weights: Value, signed: bool) -> Value:
+        return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, weights, activations)
+
+    def pick(self, code: Emitter, source: Value, indices: Value) -> Value:
+        return code.call("llvm.aarch64.neon.tbl1.v16i8", source.type, source, indices)
+
+    def round(self, code: Emitter, floats: Value) -> Value:
+        return code.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", vector(I32, 4), floats)
+
+    def pause(self, code: Emitter) -> None:
+        # `yield` does nothing on most cores, whereas an instruction barrier takes a while.
+        code.call("llvm.aarch64.isb", VOID, I32(15))

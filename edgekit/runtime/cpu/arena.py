@@ -1,0 +1,73 @@
+"""Gives each buffer a place in one block of memory, reusing the places of those that are done with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgekit.kernels.layout import Layout, round_up
+from edgekit.runtime.cpu.operations import Buffer, Operation
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class _Slot:
+    layout: Layout
+    first: int
+    last: int
+    offset: int = 0
+
+    @property
+    def has_border(self) -> bool:
+        return any(self.layout.border)
+
+    @property
+    def end(self) -> int:
+        return self.offset + round_up(self.layout.size, ALIGNMENT)
+
+
+@dataclass(frozen=True)
+class Arena:
+    size: int
+    offsets: dict[Buffer, int]
+    fills: list[tuple[int, int, int]]
+    """Start, end and byte of each range to set once, for borders whose zero is not a zero byte."""
+
+
+def plan_arena(operations: Sequence[Operation]) -> Arena:
+    """A border is written only once, so its place is shared only among buffers of the same layout."""
+    slots = _assign_slots(operations)
+    placed: list[_Slot] = []
+    for slot in sorted(dict.fromkeys(slots.values()), key=lambda slot: -slot.layout.size):
+        for other in sorted(placed, key=lambda other: other.offset):
+            coexist = (
+                slot.has_border or other.has_border or (slot.first <= other.last and other.first <= slot.last)
+            )
+            if coexist and slot.offset < other.end and other.offset < slot.end:
+                slot.offset = other.end
+        placed.append(slot)
+    fills = [(slot.offset, slot.end, slot.layout.encoding.zero) for slot in placed if slot.has_border]
+    return Arena(
+        size=max((slot.end for slot in placed), default=0),
+        offsets={buffer: slot.offset for buffer, slot in slots.items()},
+        fills=[fill for fill in fills if fill[2]],
+    )
+
+
+def _assign_slots(operations: Sequence[Operation]) -> dict[Buffer, _Slot]:
+    last_reads = {read: time for time, operation in enumerate(operations) for read in operation.reads}
+    slots: dict[Buffer, _Slot] = {}
+    bordered: list[_Slot] = []
+    for time, operation in enumerate(operations):
+        buffer = operation.writes
+        if not isinstance(buffer, Buffer):
+            continue
+        # Writing over a residual that is read for the last time keeps half as much in cache.
+        free = [slots[other] for other in operation.may_overwrite if last_reads[other] == time]
+        free += sorted((slot for slot in bordered if slot.last < time), key=lambda slot: -slot.last)
+        slot = next((slot for slot in free if slot.layout == buffer.layout), None)
+        if slot is None:
+            slot = _Slot(buffer.layout, time, time)
+            bordered += [slot] * slot.has_border
+        slot.last = last_reads.get(buffer, time)
+        slots[buffer] = slot
+    return slots

@@ -1,0 +1,124 @@
+"""From a staged model to a program."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.graph.layers import as_layer
+from edgekit.graph.nodes import constant, is_op, name_of
+from edgekit.kernels.isa import InstructionSet
+from edgekit.kernels.jit import compile_module, new_module
+from edgekit.kernels.kernel import Kernel, emit_kernel
+from edgekit.runtime.cpu.arena import ALIGNMENT, plan_arena
+from edgekit.runtime.cpu.leftovers import Piece
+from edgekit.runtime.cpu.operations import Buffer, Operand, Operation, Outside
+from edgekit.runtime.cpu.program import KernelStage, LeftoverStage, Pointer, Program, Step
+from edgekit.runtime.cpu.stages import StagedModel
+from edgekit.runtime.onnxruntime_rewrite import rewrite_bytes
+from edgekit.runtime.session import Placement
+
+
+def compile_program(staged: StagedModel, isa: InstructionSet) -> Program:
+    linker = _Linker(staged.operations, isa)
+    stages = tuple(
+        linker.stage(stage) if isinstance(stage, list) else _leftover_stage(staged, stage)
+        for stage in staged.stages
+    )
+    return Program(
+        inputs=tuple(map(name_of, staged.model.graph.inputs)),
+        outputs=tuple(map(name_of, staged.model.graph.outputs)),
+        stages=stages,
+        object_code=compile_module(linker.module, isa),
+        constants=linker.constants.getvalue(),
+        arena_size=linker.arena.size,
+        arena_fills=linker.arena.fills,
+    )
+
+
+def placements(staged: StagedModel) -> list[Placement]:
+    found = []
+    for stage in staged.stages:
+        if isinstance(stage, list):
+            found += [_native_placement(operation, operation.build()[0]) for operation in stage]
+        else:
+            found += _leftover_placements(staged, stage)
+    return found
+
+
+def _native_placement(operation: Operation, kernel: Kernel) -> Placement:
+    return Placement(tuple(map(name_of, operation.nodes)), kernel.label, native=True, macs=operation.macs)
+
+
+def _leftover_placements(staged: StagedModel, piece: Piece) -> list[Placement]:
+    return [
+        Placement(
+            (name_of(node),),
+            "onnxruntime",
+            native=False,
+            macs=layer.macs if (layer := as_layer(node)) else 0,
+            reason=staged.reasons[node],
+        )
+        for node in piece.nodes
+        if not is_op(node, "Constant", "QuantizeLinear", "DequantizeLinear")
+    ]
+
+
+def _leftover_stage(staged: StagedModel, piece: Piece) -> LeftoverStage:
+    model, parts = piece.serialize(), _leftover_placements(staged, piece)
+    nodes = tuple(name for part in parts for name in part.nodes)
+    return LeftoverStage(
+        rewrite_bytes(model) or model,
+        tuple(map(name_of, piece.inputs)),
+        tuple(map(name_of, piece.outputs)),
+        Placement(nodes, "onnxruntime", native=False, macs=sum(part.macs for part in parts)),
+    )
+
+
+class _Linker:
+    """Gathers the code and the constants of all operations."""
+
+    def __init__(self, operations: Sequence[Operation], isa: InstructionSet) -> None:
+        self._isa = isa
+        self._functions: dict[Kernel, str] = {}
+        self.module = new_module(isa)
+        self.constants = io.BytesIO()
+        self.arena = plan_arena(operations)
+
+    def stage(self, operations: Sequence[Operation]) -> KernelStage:
+        written = [op.writes for op in operations if isinstance(op.writes, Outside)]
+        read = [read for op in operations for read in op.reads if isinstance(read, Outside)]
+        return KernelStage(
+            tuple(map(self._step, operations)),
+            inputs={
+                name_of(array.value): array.shape
+                for array in read
+                if array not in written and constant(array.value) is None
+            },
+            outputs={name_of(array.value): array.shape for array in written},
+        )
+
+    def _step(self, operation: Operation) -> Step:
+        kernel, operands = operation.build()
+        if kernel not in self._functions:
+            self._functions[kernel] = f"kernel{len(self._functions)}"
+            emit_kernel(self.module, self._functions[kernel], kernel, self._isa, len(operands))
+        pointers = tuple(map(self._pointer, operands))
+        return Step(self._functions[kernel], kernel.items, pointers, _native_placement(operation, kernel))
+
+    def _pointer(self, operand: Operand) -> Pointer:
+        if isinstance(operand, Buffer):
+            return "arena", self.arena.offsets[operand]
+        if not isinstance(operand, Outside):
+            return self._add_constant(operand)
+        fixed = constant(operand.value)
+        if fixed is None:
+            return "outside", name_of(operand.value)
+        return self._add_constant(np.asarray(fixed, np.float32).reshape(operand.shape))
+
+    def _add_constant(self, array: Array) -> Pointer:
+        self.constants.write(bytes(-self.constants.tell() % ALIGNMENT))
+        offset = self.constants.tell()
+        self.constants.write(array.tobytes())
+        return "constants", offset

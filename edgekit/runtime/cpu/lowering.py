@@ -1,0 +1,165 @@
+"""The state of a graph's conversion to operations, and the moves that its rules share."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.arrays import Shape
+from edgekit.graph.nodes import constant, is_op, operand, optional_operand
+from edgekit.kernels.epilogue import Epilogue
+from edgekit.kernels.isa import InstructionSet
+from edgekit.kernels.layout import CHANNEL_UNIT, Encoding
+from edgekit.kernels.pooling import Pointwise
+from edgekit.kernels.transfer import Export, Import
+from edgekit.runtime.cpu.expression import Compiled, Expression
+from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Outside, UnsupportedError
+from edgekit.runtime.cpu.tensor import Tensor, View
+
+
+@dataclass(frozen=True)
+class Codes:
+    buffer: Buffer
+    scale: float
+    view: View
+
+
+class Lowering:
+    def __init__(self, isa: InstructionSet) -> None:
+        self.isa = isa
+        self.work: list[Operation | ir.Node] = []
+        """In a valid order. A node stands for itself, to be run by ONNX Runtime."""
+        self.tensors: dict[ir.Value, Tensor] = {}
+        """A value that is not here is outside: an input, a constant, or ONNX Runtime's work."""
+        self._imported: dict[tuple[ir.Value, bool], Tensor] = {}
+        self._exported: set[ir.Value] = set()
+
+    def shape(self, value: ir.Value) -> Shape:
+        if value in self.tensors:
+            return self.tensors[value].view.shape
+        if value.shape is None or not value.shape.is_static():
+            raise UnsupportedError(f"the shape of '{value.name}' depends on the data")
+        return tuple(value.shape.numpy())
+
+    def tensor(self, value: ir.Value, planar: bool) -> Tensor:
+        """The value with its channels on the given axis, fetched from outside if need be."""
+        view, held = View(self.shape(value), planar), self.tensors.get(value)
+        if held is not None and held.view.channel_axis == view.channel_axis:
+            return replace(held, view=view)
+        if (value, planar) not in self._imported:
+            self._imported[value, planar] = self._import(value, view)
+        return self._imported[value, planar]
+
+    def codes(self, value: ir.Value, planar: bool) -> Codes:
+        """The INT8 codes behind a dequantised value, with its own rows and columns."""
+        if value not in self.tensors and quantised_scale(value) is None:
+            raise UnsupportedError("its input is not symmetric INT8")
+        tensor = self.tensor(value, planar)
+        buffer, scale = tensor.expression.as_scaled_atom() or (None, 1.0)
+        if not isinstance(buffer, Buffer) or buffer.encoding is Encoding.FLOAT:
+            raise UnsupportedError("its input is not symmetric INT8")
+        if buffer.grid != tensor.view.grid:
+            buffer = self.store(Tensor(tensor.view, Expression.of(buffer)), to_codes=True)
+        return Codes(buffer, scale, tensor.view)
+
+    def store(self, tensor: Tensor, to_codes: bool) -> Buffer:
+        """Adds the operation that computes a tensor."""
+        compiled, producer = Compiled(tensor.expression, to_codes), tensor.expression.producer
+        encoding = self._encoding(compiled.formula.code_range[0] >= 0) if to_codes else Encoding.FLOAT
+        output = Buffer(tensor.view.grid, tensor.view.channels, encoding)
+
+        def build() -> Call:
+            layouts = tuple(buffer.layout for buffer in compiled.buffers)
+            epilogue = Epilogue(compiled.formula, output.layout, layouts)
+            kernel, operands = producer.build(epilogue) if producer else (Pointwise(epilogue), [])
+            constants = compiled.constants(output.channels, epilogue.channels)
+            return kernel, [*operands, output, constants, *compiled.buffers]
+
+        sources = producer.reads if producer else ()
+        self.work.append(
+            Operation(
+                tensor.nodes,
+                [*sources, *compiled.buffers],
+                output,
+                build,
+                macs=producer.macs if producer else 0,
+                may_overwrite=[buffer for buffer in compiled.buffers if buffer not in sources],
+            )
+        )
+        return output
+
+    def settle(self, value: ir.Value) -> Tensor:
+        """Stores a value now, unless it is already just a buffer and a scale."""
+        tensor = self.tensors[value]
+        atom, _ = tensor.expression.as_scaled_atom() or (None, 1.0)
+        if not isinstance(atom, Buffer) or atom.layout.pixels != np.prod(tensor.view.grid):
+            self.tensors[value] = Tensor(tensor.view, Expression.of(self.store(tensor, to_codes=False)))
+        return self.tensors[value]
+
+    def export(self, value: ir.Value) -> None:
+        """Makes a value available outside."""
+        if value not in self.tensors or value in self._exported:
+            return
+        self._exported.add(value)
+        tensor = self.settle(value)
+        buffer, scale = tensor.expression.as_scaled_atom() or (None, 1.0)
+        assert isinstance(buffer, Buffer)
+        if tensor.view.planar and buffer.grid[0] != tensor.view.grid[0]:
+            buffer = self.store(Tensor(tensor.view, Expression.of(buffer)), to_codes=False)
+        outside = Outside(value, tensor.view.shape)
+
+        def build() -> Call:
+            return Export(buffer.layout, tensor.view.planar), [outside, buffer, np.float32([scale])]
+
+        self.work.append(Operation(tensor.nodes, [buffer], outside, build))
+
+    def _import(self, value: ir.Value, view: View) -> Tensor:
+        if value.dtype != ir.DataType.FLOAT:
+            raise UnsupportedError(f"'{value.name}' is not float32")
+        self.export(value)
+        scale, encoding, nodes = quantised_scale(value), Encoding.FLOAT, []
+        if scale is not None:
+            nodes = quantising_pair(value)
+            unrounded = operand(nodes[0], 0)
+            encoding = self._encoding(is_op(unrounded.producer(), "Relu"))
+            # Rounding twice changes nothing, and ONNX Runtime fuses its own nodes with the pair.
+            value, nodes = (unrounded, nodes) if unrounded.is_graph_input() else (value, [])
+        buffer = Buffer(view.grid, view.channels, encoding, is_tight=view.channels < CHANNEL_UNIT)
+        outside = Outside(value, view.shape)
+
+        def build() -> Call:
+            return Import(buffer.layout, view.planar), [outside, buffer, np.float32([scale or 1])]
+
+        self.work.append(Operation(nodes, [outside], buffer, build))
+        return Tensor(view, Expression.of(buffer).scaled(scale or 1))
+
+    def _encoding(self, is_positive: bool) -> Encoding:
+        if is_positive:
+            return Encoding.POSITIVE
+        return Encoding.SHIFTED if self.isa.unsigned_activations else Encoding.SIGNED
+
+
+def symmetric_scale(node: ir.Node | None) -> float | None:
+    """The scale of a QuantizeLinear or DequantizeLinear that has one, and an INT8 zero point of 0."""
+    if node is None or not is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        return None
+    scale, zero_point = constant(operand(node, 1)), constant(optional_operand(node, 2))
+    if scale is None or zero_point is None or scale.size != 1 or scale.dtype != np.float32:
+        return None
+    is_symmetric = zero_point.dtype == np.int8 and not zero_point.any()
+    return float(scale.item()) if is_symmetric and 0 < scale.item() < np.inf else None
+
+
+def quantising_pair(value: ir.Value) -> list[ir.Node]:
+    """The QuantizeLinear and the DequantizeLinear that give `value`; empty if it has another source."""
+    dequantise = value.producer()
+    if dequantise is None or not is_op(dequantise, "DequantizeLinear"):
+        return []
+    quantise = operand(dequantise, 0).producer()
+    return [quantise, dequantise] if quantise is not None and is_op(quantise, "QuantizeLinear") else []
+
+
+def quantised_scale(value: ir.Value) -> float | None:
+    """The scale, if the value is a symmetric INT8 code times it."""
+    scales = {symmetric_scale(node) for node in quantising_pair(value)}
+    return scales.pop() if len(scales) == 1 else None

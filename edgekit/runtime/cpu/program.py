@@ -1,0 +1,44 @@
+"""A model compiled for one set of input shapes. It is plain data, so it can be cached."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from edgekit.arrays import Shape
+from edgekit.runtime.session import Placement
+
+Pointer: TypeAlias = tuple[Literal["arena", "constants"], int] | tuple[Literal["outside"], str]
+"""A byte offset into a block of memory, or the name of an array."""
+
+
+@dataclass(frozen=True)
+class Step:
+    function: str
+    items: int
+    pointers: tuple[Pointer, ...]
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class KernelStage:
+    steps: tuple[Step, ...]
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+
+
+@dataclass(frozen=True)
+class LeftoverStage:
+    model: bytes
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    stages: tuple[KernelStage | LeftoverStage, ...]
+    object_code: bytes
+    constants: bytes
+    arena_size: int
+    arena_fills: list[tuple[int, int, int]]

@@ -1,0 +1,131 @@
+"""Elementwise operators, which become part of the epilogue of the kernel before them."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.arrays import Array
+from edgekit.graph.nodes import attribute, constant, operand, optional_operand
+from edgekit.runtime.cpu.expression import Expression, apply
+from edgekit.runtime.cpu.lowering import Lowering, symmetric_scale
+from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
+from edgekit.runtime.cpu.tensor import Tensor, View
+
+_number = Expression.constant
+
+
+def _clip(node: ir.Node, x: Expression) -> Expression:
+    def limit(index: int, name: str, default: float) -> float:
+        value = optional_operand(node, index)
+        given = constant(value)
+        if value is not None and (given is None or given.size != 1 or np.isnan(given).any()):
+            raise UnsupportedError("its limits are not constant numbers")
+        return float(attribute(node, name, default) if given is None else given.item())
+
+    return x.clamped(limit(1, "min", -math.inf), limit(2, "max", math.inf))
+
+
+def _divide(node: ir.Node, x: Expression, divisor: Expression) -> Expression:
+    if divisor.gains or not divisor.offset.all():
+        raise UnsupportedError("its divisor is not a constant other than zero")
+    return x.scaled(1 / divisor.offset)
+
+
+def _sigmoid(x: Expression) -> Expression:
+    return apply("sigmoid", x, bounds=(0, 1))
+
+
+def _hard_sigmoid(x: Expression, slope: float, middle: float) -> Expression:
+    return (x.scaled(slope) + _number(middle)).clamped(0, 1)
+
+
+def _leaky(x: Expression, slope: Expression) -> Expression:
+    return x * slope + x.clamped(0, math.inf) * (_number(1) + slope.scaled(-1))
+
+
+FUNCTIONS: dict[str, Callable[..., Expression]] = {
+    "Add": lambda node, a, b: a + b,
+    "Sub": lambda node, a, b: a + b.scaled(-1),
+    "Mul": lambda node, a, b: a * b,
+    "Div": _divide,
+    "Relu": lambda node, x: x.clamped(0, math.inf),
+    "Clip": _clip,
+    "LeakyRelu": lambda node, x: _leaky(x, _number(attribute(node, "alpha", 0.01))),
+    "PRelu": lambda node, x, slope: _leaky(x, slope),
+    "Sigmoid": lambda node, x: _sigmoid(x),
+    "HardSigmoid": lambda node, x: _hard_sigmoid(
+        x, attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
+    ),
+    "HardSwish": lambda node, x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+}
+
+
+def lower(lowering: Lowering, node: ir.Node) -> Tensor:
+    values = [operand(node, index) for index in range(1 if node.op_type == "Clip" else len(node.inputs))]
+    held = [lowering.tensors[value] for value in values if value in lowering.tensors]
+    if not held or any(value.dtype != ir.DataType.FLOAT for value in values):
+        raise UnsupportedError("its inputs are not float32 tensors on the kernels' side")
+    widest = max(held, key=lambda tensor: math.prod(tensor.view.shape)).view
+    view = View(lowering.shape(node.outputs[0]), widest.planar)
+    tensors: list[Tensor] = []
+    for value in values:
+        tensor = _operand(lowering, value, view)
+        producers = {other.expression.producer for other in (*tensors, tensor)} - {None}
+        if len(producers) > 1:
+            tensor = lowering.settle(value)
+        tensors.append(tensor)
+    expression = FUNCTIONS[node.op_type](node, *(tensor.expression for tensor in tensors))
+    nodes = dict.fromkeys(earlier for tensor in tensors for earlier in tensor.nodes)
+    return Tensor(view, expression, (*nodes, node))
+
+
+def _operand(lowering: Lowering, value: ir.Value, view: View) -> Tensor:
+    """The value as an expression over the pixels and channels of `view`."""
+    fixed = constant(value)
+    if fixed is not None and (row := _per_channel(fixed, view)) is not None:
+        return Tensor(view, Expression.constant(row))
+    own = View(lowering.shape(value), view.planar)
+    if own.shape == view.shape:
+        return lowering.tensor(value, view.planar)
+    stretches = all(size in (1, full) for size, full in zip(own.shape, view.shape, strict=False))
+    if not (stretches and len(own.shape) == len(view.shape) <= 4 and own.channels == view.channels):
+        raise UnsupportedError("kernels do not broadcast these shapes")
+    # A broadcast finds its pixel by image, row and column, so the operand must be stored by those.
+    tensor = lowering.tensor(value, view.planar)
+    buffer, _ = tensor.expression.as_scaled_atom() or (None, 1.0)
+    if isinstance(buffer, Buffer) and buffer.grid == own.grid:
+        return tensor
+    return Tensor(own, Expression.of(lowering.store(tensor, to_codes=False)))
+
+
+def _per_channel(array: Array, view: View) -> Array | None:
+    """The finite values of a constant that varies by channel at most."""
+    shape = (1,) * (len(view.shape) - array.ndim) + array.shape
+    fits = array.size == shape[view.channel_axis] and array.size in (1, view.channels)
+    return array.ravel() if fits and np.isfinite(array).all() else None
+
+
+def _scale(node: ir.Node) -> float:
+    scale = symmetric_scale(node)
+    if scale is None:
+        raise UnsupportedError("it is not symmetric INT8 with one scale")
+    return scale
+
+
+def quantise(lowering: Lowering, node: ir.Node) -> Tensor:
+    scale, output = _scale(node), node.outputs[0]
+    if output.is_graph_output() or any(symmetric_scale(reader) is None for reader in output.consumers()):
+        raise UnsupportedError("its codes are used without being dequantised")
+    tensor = lowering.tensors[operand(node, 0)]
+    buffer, held_scale = tensor.expression.as_scaled_atom() or (None, 1.0)
+    if not isinstance(buffer, Buffer) or buffer.encoding.size != 1 or held_scale != scale:
+        scaled = Tensor(tensor.view, tensor.expression.scaled(1 / scale), (*tensor.nodes, node))
+        buffer = lowering.store(scaled, to_codes=True)
+    return Tensor(tensor.view, Expression.of(buffer))
+
+
+def dequantise(lowering: Lowering, node: ir.Node) -> Tensor:
+    tensor = lowering.tensors[operand(node, 0)]
+    return Tensor(tensor.view, tensor.expression.scaled(_scale(node)))

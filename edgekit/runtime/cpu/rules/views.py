@@ -1,0 +1,49 @@
+"""Operators that only rename axes, which cost nothing when pixels and channels stay as they lie."""
+
+import math
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from edgekit.graph.nodes import attribute, operand
+from edgekit.runtime.cpu.lowering import Lowering
+from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
+from edgekit.runtime.cpu.tensor import Tensor, View
+
+
+def reshape(lowering: Lowering, node: ir.Node) -> Tensor:
+    old, shape = lowering.tensors[operand(node, 0)].view, lowering.shape(node.outputs[0])
+    for planar in (old.planar, not old.planar):
+        new = View(shape, planar)
+        if new.channels == old.channels and _around_channels(new) == _around_channels(old):
+            return _viewed(lowering, node, new)
+    raise UnsupportedError("it mixes channels with pixels")
+
+
+def transpose(lowering: Lowering, node: ir.Node) -> Tensor:
+    old = lowering.tensors[operand(node, 0)].view
+    order = list(attribute(node, "perm", range(len(old.shape) - 1, -1, -1)))
+    position = order.index(old.channel_axis)
+    pixel_axes = order[:position] + order[position + 1 :]
+    if pixel_axes != sorted(pixel_axes) or position not in (1, len(order) - 1):
+        raise UnsupportedError("it changes the order of pixels")
+    return _viewed(lowering, node, View(tuple(old.shape[axis] for axis in order), position == 1))
+
+
+def _around_channels(view: View) -> tuple[int, int]:
+    return math.prod(view.shape[: view.channel_axis]), math.prod(view.shape[view.channel_axis + 1 :])
+
+
+def _viewed(lowering: Lowering, node: ir.Node, view: View) -> Tensor:
+    source = operand(node, 0)
+    tensor = lowering.tensors[source]
+    # Windows and broadcasts go by rows and columns, so they are computed before those change.
+    if view.grid != tensor.view.grid and (
+        tensor.expression.producer is not None
+        or any(
+            isinstance(atom, Buffer) and math.prod(atom.grid) != math.prod(view.grid)
+            for atom in tensor.expression.atoms
+        )
+    ):
+        tensor = lowering.settle(source)
+    return replace(tensor, view=view, nodes=(*tensor.nodes, node))

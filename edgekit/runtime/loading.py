@@ -1,0 +1,84 @@
+"""From a file to a checked engine, on the first of the wanted backends that works."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+
+from edgekit.bundle import Bundle, open_bundle
+from edgekit.errors import BackendError
+from edgekit.runtime.backends import BACKENDS, import_backend
+from edgekit.runtime.cache import cache_folder
+from edgekit.runtime.check import check_engine
+from edgekit.runtime.engine import Engine
+from edgekit.runtime.threads import default_threads
+
+MAX_THREADS = 256
+
+_log = logging.getLogger(__name__)
+
+
+def load(
+    path: str | PathLike[str],
+    backend: str | Sequence[str] = "auto",
+    threads: int | None = None,
+    *,
+    cache_dir: str | PathLike[str] | None = None,
+) -> Engine:
+    """Makes a bundle or a plain .onnx file ready to run.
+
+    A backend that is asked for by name never falls back; a list names the fallbacks. "auto" takes the best
+    that works, and `engine.backend_reason` says why. `threads` defaults to the cores open to the process.
+    """
+    return open_engine(open_bundle(path), backend, threads, cache_dir=cache_folder(cache_dir))
+
+
+def open_engine(
+    bundle: Bundle,
+    backend: str | Sequence[str] = "auto",
+    threads: int | None = None,
+    *,
+    cache_dir: Path | None = None,
+) -> Engine:
+    """`load` for a bundle that is already open. Without `cache_dir`, nothing is kept on disk."""
+    if threads is None:
+        threads = default_threads()
+    elif not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
+        raise BackendError(f"threads is {threads!r}, expected None or a whole number from 1 to {MAX_THREADS}")
+
+    is_auto = backend == "auto"
+    names = list(BACKENDS) if is_auto else _named_backends(backend)
+    passed_over: list[str] = []
+    for name in names:
+        has_fallback = name != names[-1]
+        try:
+            module = import_backend(name)
+            if is_auto and has_fallback and (poor_fit := module.poor_fit(bundle, cache_dir)):
+                raise BackendError(poor_fit)
+        except BackendError as error:
+            passed_over.append(f"{name} was passed over: {error}" if has_fallback else f"{name}: {error}")
+            continue
+
+        reason = "; ".join(passed_over) or ("the first choice here" if is_auto else "asked for by name")
+        try:
+            with ExitStack() as on_failure:
+                session = module.open_session(bundle, threads=threads, cache_dir=cache_dir)
+                engine = on_failure.enter_context(Engine(session, bundle.manifest, name, reason, threads))
+                check_engine(engine, bundle)
+                on_failure.pop_all()
+        except BackendError as error:
+            passed_over.append(f"{name} failed: {error}")
+            if has_fallback:
+                _log.warning("%s: %s", bundle.name, passed_over[-1])
+            continue
+        _log.info("%s runs on %s: %s", bundle.name, name, reason)
+        return engine
+    raise BackendError(f"cannot run {bundle.name}: {'; '.join(passed_over)}")
+
+
+def _named_backends(backend: str | Sequence[str]) -> list[str]:
+    names = [backend] if isinstance(backend, str) else list(dict.fromkeys(backend))
+    if not names or not set(names) <= set(BACKENDS):
+        raise BackendError(f"the backend is {backend!r}, expected 'auto', or one or a list of {list(BACKENDS)}")
+    return names
