@@ -8,8 +8,9 @@ from edgekit.bundle.record import Record
 from edgekit.bundle.tensors import TensorSpec
 
 FORMAT_VERSION = 1
+GREATEST_SIDE = 16384
 
-Side: TypeAlias = Annotated[int, Field(ge=1, le=16384)]
+Side: TypeAlias = Annotated[int, Field(ge=1, le=GREATEST_SIDE)]
 
 
 class Preprocessing(Record):

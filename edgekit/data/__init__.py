@@ -4,6 +4,7 @@ from edgekit.data.dataset import Dataset, Sample
 from edgekit.data.images import read_image
 from edgekit.data.opening import Data, open_dataset
 from edgekit.data.preprocessing import Picture, preprocess
+from edgekit.data.steps import image_input, resolve_preprocessing
 from edgekit.data.synthetic import synthetic_inputs
 
 __all__ = [
@@ -11,8 +12,10 @@ __all__ = [
     "Dataset",
     "Picture",
     "Sample",
+    "image_input",
     "open_dataset",
     "preprocess",
     "read_image",
+    "resolve_preprocessing",
     "synthetic_inputs",
 ]

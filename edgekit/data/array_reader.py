@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.bundle import TensorSpec
-from edgekit.data.preprocessing import batch_size
+from edgekit.data.steps import batch_size
 from edgekit.errors import DataError
 
 LABEL_KEYS = ("labels", "label", "y")

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.data.images import IMAGE_SUFFIXES, find_images, read_image
-from edgekit.data.preprocessing import batch_size, image_input, preprocess
+from edgekit.data.preprocessing import preprocess
+from edgekit.data.steps import batch_size, image_input
 from edgekit.errors import DataError
 
 LEAST_CROP_AREA = 0.15

@@ -1,6 +1,5 @@
 """From a picture to a model's input. Calibration, evaluation and `Engine.preprocess` all use this."""
 
-from collections.abc import Sequence
 from os import PathLike
 from typing import Literal, TypeAlias
 
@@ -8,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from edgekit.arrays import Array
-from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.bundle import Preprocessing
 from edgekit.data.images import as_rgb, read_image
 from edgekit.errors import DataError
 
@@ -33,35 +32,6 @@ def preprocess(
     if np.issubdtype(dtype, np.integer):
         values = values.round().clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.ascontiguousarray(values if steps.layout == "nchw" else values.transpose(1, 2, 0), dtype)[None]
-
-
-def image_input(
-    inputs: Sequence[TensorSpec], steps: Preprocessing | None
-) -> tuple[TensorSpec, Preprocessing]:
-    """The input that pictures feed and the steps that lead to it, or an error that says what is missing."""
-    if len(inputs) != 1:
-        raise DataError(
-            f"pictures can only feed a model with one input, and this one has {len(inputs)}; "
-            "give an .npz file with an array for each input"
-        )
-    if steps is None:
-        raise DataError(
-            "the model does not say how to preprocess pictures, and a guess would spoil accuracy; state it "
-            "(--fit, --color and --scale, with --mean and --std if it has them), or give preprocessed arrays"
-        )
-    (spec,) = inputs
-    if not spec.allows((batch_size(spec), *steps.shape[1:])):
-        raise DataError(
-            f"preprocessing gives the shape {list(steps.shape)} and the model takes {spec}; "
-            "correct the size, colour or layout"
-        )
-    return spec, steps
-
-
-def batch_size(spec: TensorSpec) -> int:
-    """The fewest samples that one call takes."""
-    first = spec.shape[0] if spec.shape else 1
-    return max(first if isinstance(first, int) else first.least, 1)
 
 
 def _as_image(picture: Picture, order: ColorOrder) -> Image.Image:

@@ -7,7 +7,9 @@ from PIL import Image, ImageDraw
 
 from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.bundle.manifest import GREATEST_SIDE
 from edgekit.data.preprocessing import preprocess
+from edgekit.data.steps import picture_axes
 
 SHAPES_PER_PICTURE = 40
 LEAST_PICTURE_SIDE = 8
@@ -39,11 +41,11 @@ def _synthetic(spec: TensorSpec, stated: Preprocessing | None, random: np.random
 def _steps_if_picture(spec: TensorSpec) -> Preprocessing | None:
     """Only gives test values a plausible range; real data is never preprocessed by a guess."""
     shape = spec.usual_shape
-    if len(shape) != 4 or not spec.dtype.startswith(("float", "uint8")):
+    axes = picture_axes(shape)
+    if axes is None or not spec.dtype.startswith(("float", "uint8")):
         return None
-    channels_first = shape[1] in (1, 3)
-    channels, height, width = shape[1:] if channels_first else (shape[3], shape[1], shape[2])
-    if channels not in (1, 3) or min(height, width) < LEAST_PICTURE_SIDE:
+    channels, height, width = (shape[axis] for axis in axes[1:])
+    if not LEAST_PICTURE_SIDE <= min(height, width) <= max(height, width) <= GREATEST_SIDE:
         return None
     return Preprocessing(
         height=height,
@@ -51,7 +53,7 @@ def _steps_if_picture(spec: TensorSpec) -> Preprocessing | None:
         fit="stretch",
         color="rgb" if channels == 3 else "gray",
         scale=1 if spec.dtype == "uint8" else 1 / 255,
-        layout="nchw" if channels_first else "nhwc",
+        layout=axes[0],
     )
 
 

@@ -64,7 +64,7 @@ class Engine:
 
         `order` is that of a frame's channels. OpenCV gives "bgr".
         """
-        from edgekit.data.preprocessing import image_input, preprocess  # A control loop needs no Pillow.
+        from edgekit.data import image_input, preprocess  # A control loop needs no Pillow.
 
         spec, steps = image_input(self.inputs, self.manifest.preprocessing)
         return preprocess(picture, steps, order=order, dtype=spec.dtype)
