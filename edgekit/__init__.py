@@ -45,7 +45,13 @@ if not TYPE_CHECKING:  # A type checker would take this to mean that every name 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'edgekit' has no attribute '{name}'")
-        return getattr(import_module(f"edgekit.{_HOMES[name]}"), name)
+        try:
+            return getattr(import_module(f"edgekit.{_HOMES[name]}"), name)
+        except ModuleNotFoundError as error:
+            raise EdgekitError(
+                f"edgekit.{name} needs {error.name}, which is not installed; "
+                'in a clone of edgekit, run pip install ".[export]"'
+            ) from error
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,9 @@
 """Samples for calibration, evaluation and checks, and the one implementation of preprocessing."""
 
+from edgekit.data.array_files import save_arrays
 from edgekit.data.dataset import Dataset, Sample
 from edgekit.data.images import read_image
-from edgekit.data.opening import Data, open_dataset
+from edgekit.data.opening import Data, open_dataset, open_inputs
 from edgekit.data.preprocessing import Picture, preprocess
 from edgekit.data.steps import image_input, resolve_preprocessing
 from edgekit.data.synthetic import synthetic_inputs
@@ -14,8 +15,10 @@ __all__ = [
     "Sample",
     "image_input",
     "open_dataset",
+    "open_inputs",
     "preprocess",
     "read_image",
     "resolve_preprocessing",
+    "save_arrays",
     "synthetic_inputs",
 ]

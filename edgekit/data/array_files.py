@@ -1,15 +1,17 @@
-"""Opening .npy and .npz files without loading them into memory."""
+"""Reading .npy and .npz files without loading them into memory, and writing .npz files."""
 
 import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.errors import DataError
+from edgekit.files import write_atomically
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 UNNAMED = "arr_0"
@@ -26,6 +28,17 @@ def map_arrays(path: Path) -> dict[str, Array]:
         raise DataError(
             f"cannot read {path} ({error}); save plain numeric arrays with numpy.save or numpy.savez"
         ) from error
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Unlike numpy.savez, this takes any name for an array, "file" too."""
+    try:
+        with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error.strerror}") from error
 
 
 def _map_member(archive: zipfile.ZipFile, name: str) -> Array:

@@ -19,6 +19,8 @@ class ArrayReader:
 
     def __init__(self, name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> None:
         self.name = name
+        if not inputs:
+            raise DataError(f"the model takes no inputs, so {name} cannot feed it")
         self._columns = list(zip(inputs, arrays_for_inputs(name, arrays, inputs), strict=True))
         for spec, array in self._columns:
             if array.ndim == 0 or len(array) == 0:
@@ -33,7 +35,9 @@ class ArrayReader:
             raise DataError(
                 f"{name} must hold as many samples for one input as for another, and has {counts}"
             )
-        self.sources: Sequence[str] = [f"{name}[{row}]" for row in range(max(counts.values()))]
+        count = max(counts.values())
+        self.sources: Sequence[str] = [f"{name}[{row}]" for row in range(count)] if count > 1 else [name]
+        self.copies = max(1 if _holds_calls(*column) else batch_size(column[0]) for column in self._columns)
 
         labels = next((arrays[key] for key in LABEL_KEYS if key in arrays and key not in counts), None)
         self.labels: Sequence[int] | None = None
@@ -80,7 +84,12 @@ def as_input(source: str, array: Array, spec: TensorSpec) -> Array:
     return values
 
 
+def _holds_calls(spec: TensorSpec, array: Array) -> bool:
+    """Whether each row is the whole input of a call, batch axis included."""
+    return spec.shape is not None and array.ndim == len(spec.shape) + 1
+
+
 def _row(spec: TensorSpec, array: Array, index: int) -> Array:
-    if spec.shape is not None and array.ndim == len(spec.shape) + 1:
+    if _holds_calls(spec, array):
         return np.asarray(array[index])
     return array[index : index + 1].repeat(batch_size(spec), axis=0)

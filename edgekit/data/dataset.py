@@ -17,6 +17,8 @@ class Sample:
     source: str
     """The image file or array row. Crops of one picture share it."""
     label: int | None
+    copies: int = 1
+    """How often the sample is repeated in `inputs`, to fill a batch of a fixed size."""
 
 
 class Reader(Protocol):
@@ -24,6 +26,7 @@ class Reader(Protocol):
 
     name: str
     has_views: bool
+    copies: int
     sources: Sequence[str]
     labels: Sequence[int] | None
 
@@ -50,7 +53,7 @@ class Dataset:
     def __getitem__(self, position: int) -> Sample:
         index, view = self.entries[position]
         label = None if self.reader.labels is None else self.reader.labels[index]
-        return Sample(self.reader.read(index, view), self.reader.sources[index], label)
+        return Sample(self.reader.read(index, view), self.reader.sources[index], label, self.reader.copies)
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[position] for position in range(len(self)))

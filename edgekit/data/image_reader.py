@@ -34,6 +34,7 @@ class ImageReader:
             raise DataError(f"{path} holds no images; looked at every depth for {', '.join(IMAGE_SUFFIXES)}")
         self._spec, self._steps = image_input(inputs, preprocessing)
         self.name = str(path)
+        self.copies = batch_size(self._spec)
         self.sources: Sequence[str] = [str(file) for file in files]
         self.labels: Sequence[int] | None = None
         self._sorted_class_count: int | None = None
@@ -56,7 +57,7 @@ class ImageReader:
         if view:
             image = _random_crop(image, np.random.default_rng([index, view]))
         batch = preprocess(image, self._steps, dtype=self._spec.dtype)
-        return {self._spec.name: batch.repeat(batch_size(self._spec), axis=0)}
+        return {self._spec.name: batch.repeat(self.copies, axis=0)}
 
     def check_labels(self, class_count: int) -> None:
         if self.labels is None:

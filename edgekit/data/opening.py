@@ -10,7 +10,7 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.data.array_files import ARRAY_SUFFIXES, UNNAMED, map_arrays
-from edgekit.data.array_reader import ArrayReader
+from edgekit.data.array_reader import ArrayReader, arrays_for_inputs
 from edgekit.data.dataset import Dataset
 from edgekit.data.image_reader import ImageReader
 from edgekit.data.images import is_image_name
@@ -38,3 +38,28 @@ def open_dataset(
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return Dataset.of(ArrayReader(str(path), map_arrays(path), inputs))
     raise DataError(f"{path} is not a folder of images, an image, or an .npy or .npz file")
+
+
+def open_inputs(
+    paths: Sequence[Path], inputs: Sequence[TensorSpec], preprocessing: Preprocessing | None
+) -> list[Dataset]:
+    """Like `open_dataset` for each path, but arrays that fit the inputs as they are make a single call.
+
+    A model with several inputs also takes one .npy file for each, in its own order.
+    """
+    if len(paths) == len(inputs) > 1 and all(path.suffix.lower() == ".npy" for path in paths):
+        arrays = {spec.name: map_arrays(path)[UNNAMED] for spec, path in zip(inputs, paths, strict=True)}
+        return [_call_or_samples(" + ".join(map(str, paths)), arrays, inputs)]
+    return [
+        _call_or_samples(str(path), map_arrays(path), inputs)
+        if path.suffix.lower() in ARRAY_SUFFIXES and path.is_file()
+        else open_dataset(path, inputs, preprocessing)
+        for path in paths
+    ]
+
+
+def _call_or_samples(name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> Dataset:
+    columns = list(zip(inputs, arrays_for_inputs(name, arrays, inputs), strict=True))
+    if all(spec.shape is not None and spec.allows(array.shape) for spec, array in columns):
+        arrays = {spec.name: array[None] for spec, array in columns}
+    return Dataset.of(ArrayReader(name, arrays, inputs))

@@ -41,7 +41,7 @@ def image_input(
     if steps is None:
         raise DataError(
             "the model does not say how to preprocess pictures, and a guess would spoil accuracy; export it "
-            "with --fit, --color and --scale (and --mean and --std if it has them), or give preprocessed arrays"
+            "with --fit, --color and --scale (and any --mean and --std), or give preprocessed arrays"
         )
     if not spec.allows((batch_size(spec), *steps.shape[1:])):
         raise DataError(

@@ -48,9 +48,7 @@ class Port:
         if value.shape != self._shape and not self._spec.allows(value.shape):
             raise InputError(f"out= for {self._wrong_shape(value)}")
         if not value.flags.carray:
-            raise InputError(
-                f"out= for '{self._spec.name}' must be writable and C-contiguous; use numpy.empty"
-            )
+            raise InputError(f"out= for '{self._spec.name}' is read-only or not C-contiguous; use np.empty")
 
     def _wrong_type(self, array: Array) -> str:
         return f"'{self._spec.name}' is {array.dtype}, expected {self._dtype}"

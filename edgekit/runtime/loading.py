@@ -80,7 +80,5 @@ def open_engine(
 def _named_backends(backend: str | Sequence[str]) -> list[str]:
     names = [backend] if isinstance(backend, str) else list(dict.fromkeys(backend))
     if not names or not set(names) <= set(BACKENDS):
-        raise BackendError(
-            f"the backend is {backend!r}, expected 'auto', or one or a list of {list(BACKENDS)}"
-        )
+        raise BackendError(f"the backend is {backend!r}, expected 'auto' or names from {list(BACKENDS)}")
     return names

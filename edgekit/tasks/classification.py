@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.bundle import Estimate
+from edgekit.bundle import Estimate, TensorSpec
 from edgekit.data import Sample
 from edgekit.errors import ModelError
 from edgekit.runtime import Engine
@@ -25,10 +25,22 @@ class Scores:
 def class_count(engine: Engine) -> int:
     """Raises unless the model's first output has one score for each class."""
     output = engine.outputs[0]
-    classes = [size for size in (output.shape or ())[1:] if size != 1]
-    if len(classes) != 1 or not isinstance(classes[0], int):
+    if not (count := _score_count(output)):
         raise ModelError(f"accuracy needs a first output of shape [batch, classes], and this is {output}")
-    return classes[0]
+    return count
+
+
+def is_classifier(engine: Engine) -> bool:
+    """By the manifest's word. The shape alone is also that of a policy's actions, or of an embedding."""
+    manifest = engine.manifest
+    is_said_to_be = manifest.class_names or (manifest.accuracy and manifest.accuracy.metric == "top-1")
+    takes_pictures = manifest.preprocessing and len(manifest.outputs) == 1
+    return bool((is_said_to_be or takes_pictures) and _score_count(engine.outputs[0]))
+
+
+def _score_count(output: TensorSpec) -> int | None:
+    sizes = [size for size in (output.shape or ())[1:] if size != 1]
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else None
 
 
 def class_scores(outputs: dict[str, Array]) -> Array:
@@ -37,19 +49,29 @@ def class_scores(outputs: dict[str, Array]) -> Array:
     return scores
 
 
-def evaluate(engine: Engine, samples: Iterable[Sample]) -> Scores:
+def best_classes(outputs: dict[str, Array], count: int) -> list[tuple[int, float]]:
+    """Indices with their scores, the best first."""
+    scores = class_scores(outputs).astype(np.float64)
+    return [(int(index), float(scores[index])) for index in np.argsort(-scores, kind="stable")[:count]]
+
+
+def evaluate(engine: Engine, samples: Iterable[Sample], labels: Array) -> Scores:
+    """`labels` are those that `Dataset.labels` has checked."""
     ranks = np.concatenate(
-        [label_ranks(class_scores(engine.run(sample.inputs))[None], [sample.label]) for sample in samples]
+        [
+            label_ranks(class_scores(engine.run(sample.inputs))[None], label[None])
+            for sample, label in zip(samples, labels, strict=True)
+        ]
     )
     return Scores(len(ranks), top1=accuracy(ranks < 1), top5=accuracy(ranks < 5))
 
 
-def label_ranks(scores: Array, labels: Array | list[int | None]) -> Array:
+def label_ranks(scores: Array, labels: Array) -> Array:
     """For `[samples, classes]` scores, how many classes come before the true one.
 
     A tie goes to the lower index, as in argmax, and NaN counts against the model.
     """
-    truth = np.asarray(labels)[:, None]
+    truth = labels[:, None]
     own = np.take_along_axis(scores, truth, axis=1)
     is_behind = (scores < own) | ((scores == own) & (np.arange(scores.shape[1]) >= truth))
     ranks: Array = (~is_behind).sum(axis=1)

@@ -1,0 +1,83 @@
+"""The outputs of `edgekit run`, gathered for a file or shortened for a reader."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.data import Sample
+from edgekit.errors import DataError
+from edgekit.runtime import Engine
+from edgekit.tasks.classification import best_classes, is_classifier
+
+CLASSES_SHOWN = 5
+MOST_VALUES_SHOWN = 32
+
+
+def run_sample(engine: Engine, sample: Sample) -> dict[str, Array]:
+    """Without the rows that only fill a fixed batch."""
+    outputs = engine.run(sample.inputs)
+    return {
+        name: array[:1] if array.shape[:1] == (sample.copies,) else array for name, array in outputs.items()
+    }
+
+
+def joined(results: Iterable[tuple[str, dict[str, Array]]]) -> dict[str, Array]:
+    """Along the first axis, in the order of the calls."""
+    calls = [outputs for _, outputs in results]
+    if len(calls) == 1:
+        return calls[0]
+    for name in calls[0]:
+        if len({outputs[name].shape[1:] for outputs in calls}) > 1:
+            raise DataError(
+                f"output '{name}' changes its shape from call to call, so one array cannot hold it; "
+                "run one input at a time"
+            )
+    return {name: np.concatenate([np.atleast_1d(outputs[name]) for outputs in calls]) for name in calls[0]}
+
+
+def result_fields(engine: Engine, outputs: dict[str, Array]) -> dict[str, Any]:
+    fields: dict[str, Any] = {"outputs": {name: _array_fields(array) for name, array in outputs.items()}}
+    if classes := _classes(engine, outputs):
+        fields["classes"] = [
+            {"index": index, "name": name, "score": _finite(score)} for index, name, score in classes
+        ]
+    return fields
+
+
+def result_text(engine: Engine, outputs: dict[str, Array]) -> str:
+    if classes := _classes(engine, outputs):
+        return ", ".join(f"{name or f'class {index}'} ({score:.3g})" for index, name, score in classes)
+    return "; ".join(f"{name} {list(array.shape)} {_values_text(array)}" for name, array in outputs.items())
+
+
+def _classes(engine: Engine, outputs: dict[str, Array]) -> list[tuple[int, str | None, float]]:
+    """Empty unless the outputs are one sample's class scores."""
+    if not is_classifier(engine) or len(next(iter(outputs.values()))) != 1:
+        return []
+    names = dict(enumerate(engine.manifest.class_names))
+    return [(index, names.get(index), score) for index, score in best_classes(outputs, CLASSES_SHOWN)]
+
+
+def _array_fields(array: Array) -> dict[str, Any]:
+    fields = {"dtype": array.dtype.name, "shape": array.shape}
+    if array.size <= MOST_VALUES_SHOWN:
+        return fields | {"values": [_finite(value) for value in array.ravel().tolist()]}
+    return fields | {name: _finite(value) for name, value in _statistics(array).items()}
+
+
+def _values_text(array: Array) -> str:
+    if array.size <= MOST_VALUES_SHOWN:
+        values = array.ravel().tolist()
+        return "= " + " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
+    return ", ".join(f"{name} {value:.4g}" for name, value in _statistics(array).items())
+
+
+def _statistics(array: Array) -> dict[str, float]:
+    return {"min": float(array.min()), "mean": float(array.mean(dtype=np.float64)), "max": float(array.max())}
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return value if np.isfinite(value) else None
