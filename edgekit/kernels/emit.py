@@ -105,10 +105,15 @@ class Emitter:
         return self.call(f"llvm.{intrinsic}.{suffix}", kind, *arguments)
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: int = 1, carried: Sequence[Value] = ()) -> Iterator[Loop]:
-        """A loop that tests at its foot, so `start` must be below `stop`."""
-        before, body = self.ir.block, self.ir.append_basic_block()
-        self.ir.branch(body)
+    def loop(
+        self, start: Index, stop: Index, step: int = 1, carried: Sequence[Value] = (), may_be_empty: bool = False
+    ) -> Iterator[Loop]:
+        """A loop that tests at its foot, so `start` must be below `stop` unless it `may_be_empty`."""
+        before, body, after = self.ir.block, self.ir.append_basic_block(), self.ir.append_basic_block()
+        if may_be_empty:
+            self.ir.cbranch(self.ir.icmp_signed("<", raw(start), raw(stop)), body, after)
+        else:
+            self.ir.branch(body)
         self.ir.position_at_end(body)
         initial = [raw(start), *carried]
         phis = [self.ir.phi(value.type) for value in initial]
@@ -119,9 +124,14 @@ class Emitter:
         for phi, first, later in zip(phis, initial, [following.value, *loop.carried], strict=True):
             phi.add_incoming(first, before)
             phi.add_incoming(later, self.ir.block)
-        after = self.ir.append_basic_block()
+        foot = self.ir.block
         self.ir.cbranch(following.compare("<", stop), body, after)
         self.ir.position_at_end(after)
+        if may_be_empty:
+            results, loop.carried = loop.carried, [self.ir.phi(value.type) for value in carried]
+            for phi, first, last in zip(loop.carried, carried, results, strict=True):
+                phi.add_incoming(first, before)
+                phi.add_incoming(last, foot)
 
     @contextmanager
     def repeat(self) -> Iterator[Callable[[Value], None]]:
@@ -145,6 +155,18 @@ class Emitter:
 
     def load(self, kind: Value, pointer: Value, offset: Index = 0) -> Value:
         return self.ir.load(self.at(pointer, offset), typ=kind, align=1)
+
+    def reload(self, kind: Value, pointer: Value, offset: Index = 0) -> Value:
+        """A load that is never merged with another, so that its value need not stay in a register."""
+        load = self.load(kind, pointer, offset)
+        address = load.operands[0].get_reference()
+        # llvmlite has no volatile flag, but it does let an instruction describe itself.
+        load.descr = lambda text: text.append(f"load volatile {kind}, ptr {address}, align 1\n")
+        return load
+
+    def load_index(self, pointer: Value, offset: Index = 0) -> Int:
+        """Reads 32 bits."""
+        return Int(self, self.ir.sext(self.load(I32, pointer, offset), I64))
 
     def store(self, value: Value, pointer: Value, offset: Index = 0) -> None:
         self.ir.store(value, self.at(pointer, offset), align=1)
@@ -177,10 +199,10 @@ class Emitter:
         return self.ir.shuffle_vector(vectors[0], second, vector(I32, len(picks))(picks))
 
     def interleave(self, first: Value, second: Value) -> list[Value]:
-        """a0 b0 a1 b1 ..., as two vectors."""
+        """Of each four elements, a0 b0 a1 b1 in one vector and a2 b2 a3 b3 in another."""
         count = first.type.count
-        order = [position // 2 + position % 2 * count for position in range(2 * count)]
-        return [self.shuffle([first, second], half) for half in (order[:count], order[count:])]
+        order = [place // 4 * 4 + place % 4 // 2 + place % 2 * count for place in range(count)]
+        return [self.shuffle([first, second], (pick + half for pick in order)) for half in (0, 2)]
 
     def cast(self, value: Value, element: Value) -> Value:
         """The same bits, as a vector of other elements."""

@@ -4,14 +4,17 @@ The kernel walks through an output pixel's inputs in spans: runs of up to 16 nei
 fixed offset from the corner of the window. A byte in a span that is not an input gets a weight of zero.
 """
 
+from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
 from edgekit.arrays import Array
+from edgekit.kernels.layout import round_up
 
 SPARSE_SPAN = 16
 _GROUP = 8
+_CACHE_LINE = 64
 
 
 class Pattern(Enum):
@@ -26,16 +29,62 @@ class Pattern(Enum):
         return 2 if self is Pattern.PAIRED else 1
 
 
-def cover(offsets: Array, span: int) -> list[int]:
+@dataclass(frozen=True)
+class Packing:
+    """Weights lie in blocks of `vectors` * `lanes` rows: a header, then span after span.
+
+    A dense span is (step, vector, lane, 4 weights). A sparse one is (mask, lane, 4 index bytes), with the
+    first step's index in the low half of each byte, then (2 steps, vector, lane, 4 weights). When masks
+    are paired, even rows make one vector and odd rows the next, in the order of `in_lane_order`.
+    """
+
+    pattern: Pattern
+    span: int
+    starts: tuple[int, ...]
+    lanes: int
+    vectors: int
+    folds_signs: bool = False
+    """A negative weight is applied as its magnitude times the complement of the activation. Sparse weights
+    are stored as magnitudes, and an index of 8 or more picks a complement."""
+    sorts_spans: bool = False
+    """Spans whose steps can be added two at a time in 16 bits come first in each block. The header says, in
+    32-bit numbers, how many those are and then where each span starts."""
+
+    @property
+    def rows(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def masks(self) -> int:
+        return 0 if self.pattern is Pattern.DENSE else self.vectors // self.pattern.rows_per_mask
+
+    @property
+    def steps(self) -> int:
+        return self.span // 4 if self.pattern is Pattern.DENSE else 2
+
+    @property
+    def span_bytes(self) -> int:
+        return 4 * self.lanes * (self.masks + self.steps * self.vectors)
+
+    @property
+    def header_bytes(self) -> int:
+        return round_up(4 + 4 * len(self.starts), _CACHE_LINE) if self.sorts_spans else 0
+
+    @property
+    def block_bytes(self) -> int:
+        return self.header_bytes + self.span_bytes * len(self.starts)
+
+
+def cover(offsets: Array, span: int) -> tuple[int, ...]:
     """The starts of the fewest spans that hold all of the increasing `offsets`."""
     starts, position = [], 0
     while position < len(offsets):
         starts.append(int(offsets[position]))
         position = int(np.searchsorted(offsets, starts[-1] + span))
-    return starts
+    return tuple(starts)
 
 
-def spread(matrix: Array, offsets: Array, starts: list[int], span: int) -> Array:
+def spread(matrix: Array, offsets: Array, starts: tuple[int, ...], span: int) -> Array:
     """A (rows, offsets) matrix as (rows, spans, span)."""
     owner = np.searchsorted(starts, offsets, side="right") - 1
     if len(offsets) < len(starts) * span:
@@ -52,26 +101,58 @@ def sparsest_pattern(spans: Array) -> Pattern:
     return Pattern.DENSE
 
 
-def pack(spans: Array, pattern: Pattern, lanes: int, vectors: int) -> Array:
-    """Bytes for each block of `vectors` * `lanes` rows, span by span.
+def in_lane_order(rows: Array, packing: Packing) -> Array:
+    """Moves pairs of rows to the lanes from which `Emitter.interleave` puts them back in order."""
+    if packing.pattern is not Pattern.PAIRED:
+        return rows
+    return rows.reshape(-1, 2, packing.lanes // 4, 4, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
 
-    A dense span is (step, vector, lane, 4 weights). A sparse one is (mask, lane, 4 index bytes), with the
-    first step's index in the low half of each byte, then (2 steps, vector, lane, 4 weights). When masks
-    are paired, even rows make one vector and odd rows the next.
-    """
+
+def pack(spans: Array, packing: Packing) -> Array:
     rows, count, _ = spans.shape
-    blocks = rows // (vectors * lanes)
-    if pattern is Pattern.DENSE:
-        steps = np.ascontiguousarray(spans).view(np.int32).reshape(blocks, vectors * lanes, -1)
-        return np.ascontiguousarray(steps.transpose(0, 2, 1)).view(np.uint8).ravel()
-    share = pattern.rows_per_mask
-    kept = _KEPT[_masks(spans, pattern)]
+    blocks, share = rows // packing.rows, packing.pattern.rows_per_mask
+    parts = []
+    if packing.pattern is Pattern.DENSE:
+        weights = np.ascontiguousarray(spans).reshape(rows, count, packing.steps, 4)
+    else:
+        weights, kept = _compress(spans, packing)
+        indices = (kept[:, :, 0] | kept[:, :, 1] << 4).view(np.int32).reshape(blocks, -1, count)
+        parts.append(indices.transpose(0, 2, 1))
+    words = weights.view(np.int32).reshape(blocks, -1, packing.lanes, share, count, packing.steps)
+    parts.append(words.transpose(0, 4, 5, 1, 3, 2).reshape(blocks, count, -1))
+    body = np.concatenate(parts, axis=2)
+    header = np.zeros((blocks, packing.header_bytes // 4), np.int32)
+    if packing.sorts_spans:
+        overflows = _may_overflow(weights, packing.folds_signs).reshape(blocks, -1, count).any(axis=1)
+        order = np.argsort(overflows, axis=1, kind="stable")
+        header[:, 0] = count - overflows.sum(axis=1)
+        header[:, 1 : 1 + count] = np.array(packing.starts)[order]
+        body = body[np.arange(blocks)[:, None], order]
+    return np.concatenate([header, body.reshape(blocks, -1)], axis=1).view(np.uint8).ravel()
+
+
+def _compress(spans: Array, packing: Packing) -> tuple[Array, Array]:
+    """The four weights that are kept of each eight, and their indices."""
+    kept = _KEPT[_masks(spans, packing.pattern)]
     groups = np.ascontiguousarray(spans).view("<u8")[..., None]
-    weights = (groups >> (np.repeat(kept, share, axis=0) * np.uint8(8))).astype(np.uint8)
-    weights = weights.view(np.int32).reshape(blocks, vectors // share, lanes, share, count, 2)
-    indices = (kept[:, :, 0] | kept[:, :, 1] << 4).view(np.int32).reshape(blocks, -1, count)
-    parts = indices.transpose(0, 2, 1), weights.transpose(0, 4, 5, 1, 3, 2).reshape(blocks, count, -1)
-    return np.ascontiguousarray(np.concatenate(parts, axis=2)).view(np.uint8).ravel()
+    shifts = np.repeat(kept, packing.pattern.rows_per_mask, axis=0) * np.uint8(8)
+    weights = (groups >> shifts).astype(np.uint8).view(np.int8)
+    if packing.folds_signs:
+        return np.abs(weights), kept + (weights < 0) * np.uint8(_GROUP)
+    return weights, kept
+
+
+def _may_overflow(weights: Array, signed: bool) -> Array:
+    """For each row and span, whether some activations would take a sum of two steps beyond 16 bits."""
+
+    def largest_sum(magnitudes: Array) -> Array:
+        pairs = magnitudes[..., 0::2].astype(np.int16) + magnitudes[..., 1::2]
+        chains = pairs[:, :, :-1:2] + pairs[:, :, 1::2]
+        return np.asarray(np.maximum(chains[..., 0], chains[..., 1]).max(axis=2, initial=0), np.int32)
+
+    if signed:
+        return 128 * largest_sum(np.abs(weights)) >= 2**15
+    return 127 * np.maximum(largest_sum(np.maximum(weights, 0)), largest_sum(np.maximum(-weights, 0))) >= 2**15
 
 
 def _masks(spans: Array, pattern: Pattern) -> Array:

@@ -1,53 +1,117 @@
-"""Chooses the pattern and the tiling for a product, and packs its weights to match."""
+"""The ways to compute one product, best guess first, and the packed weights for each."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.kernels.epilogue import Epilogue
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.layout import CHANNEL_UNIT, MOST_TILE_PIXELS, Layout
-from edgekit.kernels.packing import SPARSE_SPAN, Pattern, cover, pack, sparsest_pattern, spread
-from edgekit.kernels.product import Product, Tiling, packed_span_bytes
+from edgekit.kernels.layout import CHANNEL_UNIT, MOST_TILE_PIXELS, Encoding, Layout
+from edgekit.kernels.packing import SPARSE_SPAN, Packing, Pattern, cover, in_lane_order, pack, sparsest_pattern, spread
+from edgekit.kernels.product import Product, Tiling
 from edgekit.kernels.window import Window
 
 PANEL_BYTES = 128 * 1024
 _LEAST_ITEMS = 16
-_SUMS_TO_HIDE_LATENCY = 10
-_TIME_PER_BYTE = {Pattern.DENSE: 1.0, Pattern.SPARSE: 0.72, Pattern.PAIRED: 0.55}
+_MOST_VECTORS = 8
+_LEAST_SPANS_TO_SORT = 6
+_SUMS_TO_HIDE_LATENCY = 8
+_TIME_PER_STEP = {Pattern.DENSE: 1.0, Pattern.SPARSE: 1.4, Pattern.PAIRED: 1.15}
 
 
-def plan_product(
-    isa: InstructionSet, source: Layout, window: Window, epilogue: Epilogue, weights: Array, groups: int = 1
-) -> tuple[Product, list[Array]]:
-    """The kernel, its packed weights and its starting sums, for ONNX's (out, in, height, width) weights."""
-    matrix, groups = _as_matrix(weights, groups, epilogue.channels)
-    offsets = np.add.outer(window.taps(source), np.arange(source.channels // groups)).ravel()
-    vectors = epilogue.channels // groups // isa.lanes
+class ProductPlanner:
+    """Takes ONNX's (out, in, height, width) weights."""
 
-    span = min((16, 12, 8, 4), key=lambda span: len(cover(offsets, span)) * (span + 0.5))
-    starts, sparse_starts = cover(offsets, span), cover(offsets, SPARSE_SPAN)
-    pattern = sparsest_pattern(spread(matrix, offsets, sparse_starts, SPARSE_SPAN))
-    if pattern is Pattern.PAIRED and vectors % 2:
-        pattern = Pattern.SPARSE
-    if len(sparse_starts) * SPARSE_SPAN * _TIME_PER_BYTE[pattern] < len(starts) * span:
-        span, starts = SPARSE_SPAN, sparse_starts
-    else:
-        pattern = Pattern.DENSE
+    def __init__(
+        self,
+        isa: InstructionSet,
+        source: Layout,
+        window: Window,
+        epilogue: Epilogue,
+        weights: Array,
+        groups: int = 1,
+    ) -> None:
+        self._isa, self._source, self._window, self._epilogue = isa, source, window, epilogue
+        self._matrix, self._groups = _as_matrix(weights, groups, epilogue.channels)
+        self._offsets = np.add.outer(window.taps(source), np.arange(source.channels // self._groups)).ravel()
+        self._vectors = epilogue.channels // self._groups // isa.lanes
+        self.macs = weights.size * epilogue.output.pixels
 
-    pixels, columns = choose_tile(isa, source, window, epilogue.output, pattern, vectors)
-    block_bytes = packed_span_bytes(pattern, span, columns * isa.lanes) * len(starts)
-    blocks = groups * vectors // columns
-    per_panel = _blocks_per_panel(blocks, block_bytes, -(-epilogue.output.pixels // pixels))
-    tiling = Tiling(pixels, columns, per_panel, blocks // per_panel)
+    def candidates(self) -> list[Product]:
+        kernels = [
+            self._kernel(replace(packing, vectors=vectors), pixels)
+            for packing in self._packings()
+            for vectors in range(packing.vectors, _MOST_VECTORS + 1, packing.vectors)
+            for pixels in range(1, min(self._epilogue.output.pixels, MOST_TILE_PIXELS) + 1)
+            if self._vectors % vectors == 0 and self._fits(replace(packing, vectors=vectors), pixels)
+        ]
+        return sorted(kernels, key=self._estimate)
 
-    starting_sums = -source.encoding.zero * matrix.sum(axis=1, dtype=np.int32)
-    if pattern is Pattern.PAIRED:
-        starting_sums = starting_sums.reshape(-1, isa.lanes, 2).transpose(0, 2, 1).ravel()
-    packed = pack(spread(matrix, offsets, starts, span), pattern, isa.lanes, columns)
-    kernel = Product(source, window, epilogue, pattern, span, tuple(starts), tiling, groups)
-    return kernel, [packed, starting_sums]
+    def constants(self, kernel: Product, share: float = 1.0) -> list[Array]:
+        """The packed weights and the starting sums, for at least that share of the kernel's items."""
+        packing, tiling = kernel.packing, kernel.tiling
+        rows = math.ceil(share * tiling.panels) * tiling.blocks * packing.rows
+        matrix = in_lane_order(self._matrix[:rows], packing)
+        if packing.folds_signs:
+            starting_sums = -np.minimum(matrix, 0).sum(axis=1, dtype=np.int32)
+        else:
+            starting_sums = -self._source.encoding.zero * matrix.sum(axis=1, dtype=np.int32)
+        if packing.pattern is Pattern.PAIRED:
+            starting_sums = starting_sums.reshape(-1, packing.lanes, 2).transpose(0, 2, 1).ravel()
+        spans = spread(matrix, self._offsets, packing.starts, packing.span)
+        return [pack(spans, packing), starting_sums]
+
+    def _packings(self) -> list[Packing]:
+        """One for each pattern that the weights allow, with the narrowest block."""
+        isa, offsets = self._isa, self._offsets
+        span = min((16, 12, 8, 4), key=lambda span: len(cover(offsets, span)) * (span + 0.5))
+        folds_signs = isa.short_sums and self._source.encoding is Encoding.SIGNED
+        packings = [Packing(Pattern.DENSE, span, cover(offsets, span), isa.lanes, 1, folds_signs)]
+        starts = cover(offsets, SPARSE_SPAN)
+        sparsest = sparsest_pattern(spread(self._matrix, offsets, starts, SPARSE_SPAN))
+        if sparsest is not Pattern.DENSE:
+            packings.append(Packing(Pattern.SPARSE, SPARSE_SPAN, starts, isa.lanes, 1, folds_signs))
+        if sparsest is Pattern.PAIRED and not folds_signs:
+            packings.append(Packing(Pattern.PAIRED, SPARSE_SPAN, starts, isa.lanes, 2))
+        if isa.short_sums and len(starts) >= _LEAST_SPANS_TO_SORT:
+            return [replace(packing, sorts_spans=packing.steps > 1) for packing in packings]
+        return packings
+
+    def _fits(self, packing: Packing, pixels: int) -> bool:
+        corners = self._window.corners(self._source, self._epilogue.output)
+        if pixels > self._isa.pointer_registers and not corners.even_step(pixels, self._source.pixel_pitch):
+            return False
+        if self._isa.short_sums:
+            operands = 2 * packing.masks + 4 + 2 * (not packing.masks)
+        elif packing.masks:
+            operands = 2 * packing.masks + 2 * packing.vectors + 2
+        else:
+            operands = packing.vectors + (pixels if self._isa.holds_spans else 1)
+        return pixels * packing.vectors + operands <= self._isa.registers
+
+    def _kernel(self, packing: Packing, pixels: int) -> Product:
+        blocks, tiles = self._epilogue.channels // packing.rows, -(-self._epilogue.output.pixels // pixels)
+        per_panel = max(
+            count
+            for count in range(1, blocks + 1)
+            if blocks % count == 0
+            and (
+                count == 1
+                or (count * packing.block_bytes <= PANEL_BYTES and blocks // count * tiles >= _LEAST_ITEMS)
+            )
+        )
+        tiling = Tiling(pixels, per_panel, blocks // per_panel)
+        return Product(self._source, self._window, self._epilogue, packing, tiling, self._groups)
+
+    def _estimate(self, kernel: Product) -> float:
+        """Counts what is wasted on loads, on latency and on the last tile."""
+        packing, pixels = kernel.packing, kernel.tiling.pixels
+        least_sums = 1 if self._isa.short_sums else _SUMS_TO_HIDE_LATENCY
+        step = max(pixels * packing.vectors, least_sums) + 0.25 * pixels + 0.75 * packing.vectors
+        steps = len(packing.starts) * packing.steps * _TIME_PER_STEP[packing.pattern]
+        return -(-self._epilogue.output.pixels // pixels) * steps * step / packing.vectors
 
 
 def _as_matrix(weights: Array, groups: int, padded_rows: int) -> tuple[Array, int]:
@@ -59,38 +123,3 @@ def _as_matrix(weights: Array, groups: int, padded_rows: int) -> tuple[Array, in
     row = np.arange(len(weights))
     matrix[row, :, :, row // rows % joined] = np.moveaxis(weights, 1, -1)
     return matrix.reshape(padded_rows, -1), groups // joined
-
-
-def choose_tile(
-    isa: InstructionSet, source: Layout, window: Window, output: Layout, pattern: Pattern, vectors: int
-) -> tuple[int, int]:
-    """The pixels and vectors that fit in registers and waste the least on loads and on the last tile."""
-    corners = window.corners(source, output)
-
-    def fits(pixels: int, columns: int) -> bool:
-        masks = 0 if pattern is Pattern.DENSE else columns // pattern.rows_per_mask
-        scratch = 1 if pattern is Pattern.DENSE else 2
-        addressable = pixels <= isa.pointer_registers or corners.even_step(pixels, source.pixel_pitch)
-        return bool(addressable) and (pixels + 1) * columns + masks + scratch <= isa.registers
-
-    def cost(tile: tuple[int, int]) -> float:
-        pixels, columns = tile
-        step = max(pixels * columns, _SUMS_TO_HIDE_LATENCY) + 0.25 * pixels + 0.75 * columns
-        return -(-output.pixels // pixels) * step / columns
-
-    tiles = [
-        (pixels, columns)
-        for pixels in range(1, min(output.pixels, MOST_TILE_PIXELS) + 1)
-        for columns in range(pattern.rows_per_mask, 9, pattern.rows_per_mask)
-        if vectors % columns == 0 and fits(pixels, columns)
-    ]
-    return min(tiles, key=cost)
-
-
-def _blocks_per_panel(blocks: int, block_bytes: int, tiles: int) -> int:
-    return max(
-        count
-        for count in range(1, blocks + 1)
-        if blocks % count == 0
-        and (count == 1 or (count * block_bytes <= PANEL_BYTES and blocks // count * tiles >= _LEAST_ITEMS))
-    )

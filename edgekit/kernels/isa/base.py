@@ -2,8 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TypeAlias
 
-from edgekit.kernels.emit import I8, Emitter, Value, filled, vector
+from edgekit.kernels.emit import I8, I32, Emitter, Value, filled, vector
+
+Steps: TypeAlias = Sequence[tuple[Value, Value]]
+"""Pairs of factors: vectors of bytes."""
 
 
 class InstructionSet(ABC):
@@ -17,19 +21,26 @@ class InstructionSet(ABC):
     """32-bit sums in a vector."""
 
     registers: int
-    """Vector registers that are free for sums and operands, once `dot` has those it needs."""
 
     pointer_registers: int
     """How many pixels of a tile can each have a register for their address."""
 
     unsigned_activations: bool = False
-    """Whether `dot` reads activations as unsigned, so that negative codes must be stored plus 128."""
+    """Whether tensors with negative codes are stored plus 128."""
+
+    holds_spans: bool = False
+    """Whether `broadcast_step` keeps a register for each pixel."""
+
+    short_sums: bool = False
+    """Whether `dot` goes by way of 16-bit sums. Two steps at once then cost less, and activations plus 128
+    would overflow, so signed ones are multiplied by the weights' magnitudes instead."""
 
     @abstractmethod
-    def dot(self, code: Emitter, sums: Value, activations: Value, weights: Value, signed: bool) -> Value:
-        """Adds to each sum, exactly, the products of its four bytes. No weight is -128.
+    def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
+        """Adds to each sum, exactly, the products of its four bytes in each step.
 
-        With `signed` false, no activation is negative.
+        On x86 the first factor is unsigned. With `short_sums`, the first two products of all the steps
+        together must fit in 16 bits, as must the last two.
         """
 
     @abstractmethod
@@ -43,6 +54,10 @@ class InstructionSet(ABC):
     @abstractmethod
     def pause(self, code: Emitter) -> None:
         """Waits some tens of nanoseconds, at low power, in a loop that watches memory."""
+
+    def broadcast_step(self, code: Emitter, span: Value, step: int) -> Value:
+        """The step's four activations, in every lane."""
+        return code.cast(code.splat(code.load(I32, span, 4 * step), self.lanes), I8)
 
     def split_indices(self, code: Emitter, packed: Value) -> tuple[Value, Value]:
         """The indices in the low and in the high half of each byte, ready for `pick`."""

@@ -1,7 +1,7 @@
 """Arm NEON with the dot product extension, as in Jetson Orin and Raspberry Pi 5."""
 
-from edgekit.kernels.emit import I32, VOID, Emitter, Value, vector
-from edgekit.kernels.isa.base import InstructionSet
+from edgekit.kernels.emit import I8, I32, VOID, Emitter, Value, vector
+from edgekit.kernels.isa.base import InstructionSet, Steps
 
 
 class NeonDot(InstructionSet):
@@ -12,9 +12,16 @@ class NeonDot(InstructionSet):
     lanes = 4
     registers = 32
     pointer_registers = 16
+    holds_spans = True
 
-    def dot(self, code: Emitter, sums: Value, activations: Value, weights: Value, signed: bool) -> Value:
-        return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, weights, activations)
+    def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
+        for activations, weights in steps:
+            sums = code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, weights, activations)
+        return sums
+
+    def broadcast_step(self, code: Emitter, span: Value, step: int) -> Value:
+        # The dot product can take its four bytes from any part of a register, so one load serves a span.
+        return code.cast(code.shuffle([code.load(vector(I32, 4), span)], [step] * 4), I8)
 
     def pick(self, code: Emitter, source: Value, indices: Value) -> Value:
         return code.call("llvm.aarch64.neon.tbl1.v16i8", source.type, source, indices)

@@ -1,11 +1,12 @@
 """AVX-512 VNNI, AVX-VNNI and AVX2."""
 
+import functools
 from collections.abc import Sequence
 
 from llvmlite import binding
 
-from edgekit.kernels.emit import I1, I8, I16, I32, VOID, Emitter, Value, filled, vector
-from edgekit.kernels.isa.base import InstructionSet
+from edgekit.kernels.emit import I8, I16, I32, VOID, Emitter, Value, filled, vector
+from edgekit.kernels.isa.base import InstructionSet, Steps
 
 _BYTE_OPERANDS_SINCE_LLVM = 22
 _CURRENT_ROUNDING = 4
@@ -17,19 +18,16 @@ class Avx2(InstructionSet):
     baseline_cpu = "x86-64-v3"
     features: tuple[str, ...] = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
     lanes = 8
-    registers = 14
+    registers = 16
     pointer_registers = 10
+    short_sums = True
 
     def _intrinsic(self, operation: str) -> str:
         return f"llvm.x86.avx2.{operation}"
 
-    def dot(self, code: Emitter, sums: Value, activations: Value, weights: Value, signed: bool) -> Value:
-        # The 16-bit sum of two products saturates for activations above 128. Moving the sign over to the
-        # weights, instead of adding 128, keeps it exact.
-        if signed:
-            weights = code.call("llvm.x86.avx2.psign.b", weights.type, weights, activations)
-            activations = code.elementwise("abs", activations, I1(0))
-        pairs = code.call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), activations, weights)
+    def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
+        products = (code.call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), *step) for step in steps)
+        pairs = functools.reduce(code.ir.add, products)
         return code.ir.add(sums, code.call("llvm.x86.avx2.pmadd.wd", sums.type, pairs, filled(pairs, 1)))
 
     def pick(self, code: Emitter, source: Value, indices: Value) -> Value:
@@ -58,13 +56,15 @@ class Avx2(InstructionSet):
 class AvxVnni(Avx2):
     name = "avx-vnni"
     features = (*Avx2.features, "avxvnni")
-    registers = 16
     unsigned_activations = True
+    short_sums = False
 
-    def dot(self, code: Emitter, sums: Value, activations: Value, weights: Value, signed: bool) -> Value:
+    def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
         element = I8 if binding.llvm_version_info[0] >= _BYTE_OPERANDS_SINCE_LLVM else I32
-        operands = code.cast(activations, element), code.cast(weights, element)
-        return code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", sums.type, sums, *operands)
+        for step in steps:
+            operands = (code.cast(operand, element) for operand in step)
+            sums = code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", sums.type, sums, *operands)
+        return sums
 
 
 class Avx512Vnni(AvxVnni):

@@ -15,6 +15,7 @@ from edgekit.kernels.transfer import Export, Import
 from edgekit.runtime.cpu.expression import Compiled, Expression
 from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Outside, UnsupportedError
 from edgekit.runtime.cpu.tensor import Tensor, View
+from edgekit.runtime.cpu.tuning import Chooser
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,8 @@ class Codes:
 
 
 class Lowering:
-    def __init__(self, isa: InstructionSet) -> None:
-        self.isa = isa
+    def __init__(self, isa: InstructionSet, choose: Chooser) -> None:
+        self.isa, self.choose = isa, choose
         self.work: list[Operation | ir.Node] = []
         """In a valid order. A node stands for itself, to be run by ONNX Runtime."""
         self.tensors: dict[ir.Value, Tensor] = {}
@@ -109,7 +110,7 @@ class Lowering:
         outside = Outside(value, tensor.view.shape)
 
         def build() -> Call:
-            return Export(buffer.layout, tensor.view.planar), [outside, buffer, np.float32([scale])]
+            return Export(buffer.layout, tensor.view.planar), [outside, buffer, np.array([scale], np.float32)]
 
         self.work.append(Operation(tensor.nodes, [buffer], outside, build))
 
@@ -128,7 +129,7 @@ class Lowering:
         outside = Outside(value, view.shape)
 
         def build() -> Call:
-            return Import(buffer.layout, view.planar), [outside, buffer, np.float32([scale or 1])]
+            return Import(buffer.layout, view.planar), [outside, buffer, np.array([scale or 1], np.float32)]
 
         self.work.append(Operation(nodes, [outside], buffer, build))
         return Tensor(view, Expression.of(buffer).scaled(scale or 1))

@@ -77,8 +77,10 @@ class CpuSession:
             return program
         from edgekit.runtime.cpu.compiler import compile_program  # Importing onnx is slow.
         from edgekit.runtime.cpu.stages import stage_model
+        from edgekit.runtime.cpu.tuning import Tuner
 
-        program = compile_program(stage_model(self._bundle.model_bytes(), shapes, self._isa), self._isa)
+        staged = stage_model(self._bundle.model_bytes(), shapes, self._isa, Tuner(self._isa))
+        program = compile_program(staged, self._isa)
         self._cache.write(key, pickle.dumps(program))
         return program
 

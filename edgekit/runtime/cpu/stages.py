@@ -16,6 +16,7 @@ from edgekit.kernels.isa import InstructionSet
 from edgekit.runtime.cpu.leftovers import Piece, all_inputs
 from edgekit.runtime.cpu.operations import Buffer, Operation, Outside
 from edgekit.runtime.cpu.rules import lower_graph
+from edgekit.runtime.cpu.tuning import Chooser, best_guess
 
 _Datum = Buffer | ir.Value
 
@@ -32,9 +33,9 @@ class StagedModel:
         return [operation for stage in self.stages if isinstance(stage, list) for operation in stage]
 
 
-def stage_model(model_bytes: bytes, shapes: Sequence[Shape], isa: InstructionSet) -> StagedModel:
+def stage_model(model_bytes: bytes, shapes: Sequence[Shape], isa: InstructionSet, choose: Chooser = best_guess) -> StagedModel:
     model = _with_shapes(read_model(model_bytes), shapes)
-    lowering, reasons = lower_graph(model.graph, isa)
+    lowering, reasons = lower_graph(model.graph, isa, choose)
     wanted: dict[_Datum, None] = dict.fromkeys(model.graph.outputs)
     stages: list[list[Operation] | Piece] = []
     # Backwards, so that work which nothing needs is dropped.

@@ -10,6 +10,7 @@ from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import UnsupportedError
 from edgekit.runtime.cpu.rules import elementwise, layers, views
 from edgekit.runtime.cpu.tensor import Tensor
+from edgekit.runtime.cpu.tuning import Chooser
 
 Rule = Callable[[Lowering, ir.Node], Tensor]
 
@@ -29,9 +30,9 @@ _WORTH_AN_IMPORT = ("Conv", "Gemm", "MatMul")
 _MOST_FUSED_NODES = 24
 
 
-def lower_graph(graph: ir.Graph, isa: InstructionSet) -> tuple[Lowering, dict[ir.Node, str]]:
+def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[Lowering, dict[ir.Node, str]]:
     """Returns the lowering, and for each node that it leaves out the reason."""
-    lowering, left_out = Lowering(isa), {}
+    lowering, left_out = Lowering(isa, choose), {}
     for node in graph:
         try:
             tensor = _rule(lowering, node)(lowering, node)

@@ -10,7 +10,7 @@ from edgekit.graph.nodes import attribute, constant, is_op, operand, optional_op
 from edgekit.kernels.epilogue import Epilogue
 from edgekit.kernels.layout import Encoding
 from edgekit.kernels.pooling import ImageSum, MaxPool
-from edgekit.kernels.product_plan import plan_product
+from edgekit.kernels.product_plan import ProductPlanner
 from edgekit.kernels.window import Window
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Codes, Lowering
@@ -84,10 +84,9 @@ def _product(
         raise UnsupportedError("its sums could overflow 32 bits")
 
     def build(epilogue: Epilogue) -> Call:
-        kernel, constants = plan_product(
-            lowering.isa, source.buffer.layout, window, epilogue, weights, groups
-        )
-        return kernel, [source.buffer, *constants]
+        planner = ProductPlanner(lowering.isa, source.buffer.layout, window, epilogue, weights, groups)
+        kernel = lowering.choose(planner)
+        return kernel, [source.buffer, *planner.constants(kernel)]
 
     sums = Producer([source.buffer], build, -bound, bound, macs=weights.size * math.prod(output.grid))
     return Expression.of(sums).scaled(source.scale)
@@ -155,7 +154,7 @@ def _window(node: ir.Node, shape: Shape, size: Shape) -> tuple[Window, View]:
         if max(before, after) > reach + length:
             raise UnsupportedError("its padding is wider than its input and window")
         axes.append((size[axis], stride, dilations[axis], before, after))
-    rows, columns = axes
-    window = Window(*zip(rows[:3], columns[:3], strict=True), (rows[3], columns[3], rows[4], columns[4]))
+    sizes, steps, gaps, befores, afters = zip(*axes, strict=True)
+    window = Window(sizes, steps, gaps, befores + afters)
     height, width = window.output_size(*(1, *shape[2:])[-2:])
     return window, View((*shape[:2], *(height, width)[-rank:]), planar=True)
