@@ -36,7 +36,7 @@ def write_bundle(
     path: str | PathLike[str], manifest: Manifest, model: bytes, checks: Sequence[CheckCase] = ()
 ) -> None:
     """Replaces `path` atomically. The same contents always give the same bytes."""
-    members = {MANIFEST: manifest.model_dump_json(indent=1).encode(), MODEL: model}
+    members = {MODEL: model}
     for number, case in enumerate(checks):
         for role, specs, arrays in (
             ("input", manifest.inputs, case.inputs),
@@ -44,6 +44,8 @@ def write_bundle(
         ):
             for position, spec in enumerate(specs):
                 members[_check_member(number, role, position)] = _npy_bytes(arrays[spec.name])
+    # A damaged zip directory can lose its last entries unnoticed. The manifest's loss is always noticed.
+    members[MANIFEST] = manifest.model_dump_json(indent=1).encode()
     try:
         with write_atomically(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
             for name, data in members.items():

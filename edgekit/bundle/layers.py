@@ -1,4 +1,4 @@
-"""A graph's weight layers as manifest records. This module imports onnx, so the package does not import it."""
+"""A graph's weight layers as manifest records. It imports onnx, so the package does not import it."""
 
 from edgekit.bundle.contents import Bundle
 from edgekit.bundle.manifest import LayerRecord

@@ -74,4 +74,4 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | Axis:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)
-    return Axis(name=dim.dim_param or "?")
+    return Axis(name=dim.dim_param) if dim.dim_param else Axis()

@@ -22,11 +22,13 @@ DType: TypeAlias = Literal[
     "float64",
 ]
 
+UNNAMED_AXIS = "?"
+
 
 class Axis(Record):
     """An axis whose size may change from call to call."""
 
-    name: str = "?"
+    name: str = UNNAMED_AXIS
     least: NonNegativeInt = 1
     usual: NonNegativeInt = 1
     greatest: NonNegativeInt | None = None
@@ -37,6 +39,10 @@ class Axis(Record):
         if not self.allows(self.usual):
             raise ValueError(f"axis '{self.name}' needs least <= usual <= greatest")
         return self
+
+    @property
+    def is_named(self) -> bool:
+        return self.name != UNNAMED_AXIS
 
     def allows(self, size: int) -> bool:
         return self.least <= size and (self.greatest is None or size <= self.greatest)

@@ -13,9 +13,7 @@ def evaluate(
     bundle: BundleArgument,
     data: Annotated[
         Path,
-        typer.Argument(
-            metavar="DATA", help="A folder with a folder of images per class, or a labelled .npz."
-        ),
+        typer.Argument(metavar="DATA", help="Images in a folder for each class, or a labelled .npz."),
     ],
     backend: BackendOption = "auto",
     threads: ThreadsOption = None,
@@ -28,10 +26,8 @@ def evaluate(
     from edgekit.tasks import classification
 
     with load(bundle, backend_choice(backend), threads) as engine, ProgressDisplay() as progress:
-        class_count = classification.class_count(engine)
-        samples = open_dataset(
-            data, engine.inputs, engine.manifest.preprocessing, engine.manifest.class_names
-        )
+        manifest, class_count = engine.manifest, classification.class_count(engine)
+        samples = open_dataset(data, manifest.inputs, manifest.preprocessing, manifest.class_names)
         labels = samples.labels(class_count)
         scores = classification.evaluate(engine, progress.track("Evaluating", samples, len(samples)), labels)
 

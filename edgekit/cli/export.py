@@ -93,7 +93,7 @@ def export(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Prune and quantise a model within an accuracy budget, and write a bundle."""
+    """Prune and quantise a model, within an accuracy budget."""
     steps = {
         "fit": fit,
         "crop_fraction": crop_fraction,

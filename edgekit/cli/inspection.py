@@ -11,6 +11,7 @@ from edgekit.cli.output import counted, print_line, print_table, with_prefix
 from edgekit.cli.summary import interface_rows, manifest_fields, result_rows
 from edgekit.errors import BackendError, ModelError
 from edgekit.runtime.backends import import_backend
+from edgekit.runtime.check import check_graph
 from edgekit.runtime.session import Placement
 
 
@@ -26,6 +27,7 @@ class Inspection:
     @classmethod
     def of(cls, path: Path) -> "Inspection":
         bundle = open_bundle(path)
+        check_graph(bundle, cache_dir=None)
         manifest = bundle.manifest
         if not manifest.layers:
             manifest = manifest.model_copy(update={"layers": stored_layers(bundle)})

@@ -56,7 +56,10 @@ class ImageReader:
         image = read_image(self.sources[index])
         if view:
             image = _random_crop(image, np.random.default_rng([index, view]))
-        batch = preprocess(image, self._steps, dtype=self._spec.dtype)
+        try:
+            batch = preprocess(image, self._steps, dtype=self._spec.dtype)
+        except DataError as error:
+            raise DataError(f"{self.sources[index]}: {error}") from error
         return {self._spec.name: batch.repeat(self.copies, axis=0)}
 
     def check_labels(self, class_count: int) -> None:

@@ -36,7 +36,7 @@ def read_image(path: str | PathLike[str]) -> Image.Image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return as_rgb(image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, DataError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"cannot read the image {path} ({cause}); remove or replace it") from error
 
@@ -44,7 +44,7 @@ def read_image(path: str | PathLike[str]) -> Image.Image:
 def as_rgb(image: Image.Image) -> Image.Image:
     """Transparency is dropped, as it is by the loaders that models are trained with."""
     if image.mode == "F":
-        raise DataError("a floating-point image has no known range; convert it, or give the samples as .npy")
+        raise DataError("a floating-point image has no known range, so it must be given as an array")
     if image.mode.startswith("I"):
         # Pillow would clip 16-bit grey at 255, not scale it.
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))

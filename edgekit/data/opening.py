@@ -28,7 +28,10 @@ def open_dataset(
     """Opens a folder of images, one image, an .npy or .npz file, or arrays in memory."""
     if not isinstance(data, str | PathLike):
         named = data if isinstance(data, Mapping) else {UNNAMED: data}
-        arrays = {name: np.asarray(array) for name, array in named.items()}
+        try:
+            arrays = {name: np.asarray(array) for name, array in named.items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise DataError(f"the data is not an array of samples, nor a dict of them: {error}") from error
         return Dataset.of(ArrayReader("the data", arrays, inputs))
     path = Path(data)
     if not path.exists():

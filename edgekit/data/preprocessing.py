@@ -14,6 +14,9 @@ from edgekit.errors import DataError
 Picture: TypeAlias = "Array | Image.Image | str | PathLike[str]"
 ColorOrder: TypeAlias = Literal["bgr", "rgb"]
 
+MAX_CROP_ELONGATION = 100
+"""A crop resizes the whole picture first, which for a sliver would take gigabytes."""
+
 
 def preprocess(
     picture: Picture, steps: Preprocessing, *, order: ColorOrder = "bgr", dtype: str = "float32"
@@ -68,6 +71,8 @@ def _fit(image: Image.Image, steps: Preprocessing) -> Image.Image:
 
 def _centre_crop(image: Image.Image, steps: Preprocessing, resample: Image.Resampling) -> Image.Image:
     """Rounds as torchvision's Resize and CenterCrop do, so that published accuracies carry over."""
+    if max(image.size) > MAX_CROP_ELONGATION * min(image.size):
+        raise DataError(f"a picture of {image.height}x{image.width} is too long and thin to crop; cut it up")
     width, height = int(steps.width / steps.crop_fraction), int(steps.height / steps.crop_fraction)
     if image.width * height > image.height * width:
         width = image.width * height // image.height

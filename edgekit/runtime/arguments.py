@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.bundle import TensorSpec
+from edgekit.bundle import Axis, TensorSpec
 from edgekit.errors import InputError
 
 
@@ -38,7 +38,7 @@ class Port:
             raise InputError(f"input {self._wrong_shape(array)}{self._shape_cure(array)}")
         if array.dtype != self._dtype:
             raise InputError(f'input {self._wrong_type(array)}; convert it with .astype("{self._dtype}")')
-        return np.require(array, requirements="CA")
+        return np.require(array, requirements=["C", "A"])
 
     def check_out(self, value: Array) -> None:
         if not isinstance(value, np.ndarray):
@@ -73,6 +73,19 @@ def wrong_count(role: str, count: int, specs: Sequence[TensorSpec]) -> InputErro
 
 def wrong_names(role: str, names: Collection[str], specs: Sequence[TensorSpec]) -> InputError:
     return InputError(f"got the {role} {list(names)}, expected {', '.join(map(str, specs))}")
+
+
+def check_named_axes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> None:
+    first_seen: dict[str, tuple[int, str]] = {}
+    for spec, array in zip(specs, arrays, strict=True):
+        for axis, size in zip(spec.shape or (), array.shape, strict=False):
+            if isinstance(axis, Axis) and axis.is_named:
+                first_size, first_input = first_seen.setdefault(axis.name, (size, spec.name))
+                if size != first_size:
+                    raise InputError(
+                        f"axis '{axis.name}' is {first_size} in input '{first_input}' and {size} in input "
+                        f"'{spec.name}', expected one size"
+                    ) from None
 
 
 def copy_into(out: Sequence[Array], results: Sequence[Array]) -> list[Array]:

@@ -1,8 +1,22 @@
-"""The check that stands between a newly built engine and its first use."""
+"""The checks that stand between a file and the first use of its engine."""
+
+from pathlib import Path
 
 from edgekit.bundle import Bundle, compare_runs
 from edgekit.errors import BackendError, BundleError, InputError
+from edgekit.runtime.cache import Cache
 from edgekit.runtime.engine import Engine
+
+
+def check_graph(bundle: Bundle, cache_dir: Path | None) -> None:
+    """Calls are checked against the manifest and run on the graph, so the two must agree."""
+    cache, key = Cache(cache_dir), f"sound graph {bundle.digest}"
+    if cache.read(key) is None:
+        from edgekit.bundle.soundness import graph_problem  # Importing onnx is slow.
+
+        if problem := graph_problem(bundle):
+            raise BundleError(f"{bundle.name} is damaged ({problem}); export it again")
+        cache.write(key, b"")
 
 
 def check_engine(engine: Engine, bundle: Bundle) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.bundle import Manifest, TensorSpec
-from edgekit.errors import BackendError, InputError
-from edgekit.runtime.arguments import Port, copy_into, wrong_count, wrong_names
+from edgekit.errors import BackendError, InputError, ModelError
+from edgekit.runtime.arguments import Port, check_named_axes, copy_into, wrong_count, wrong_names
 from edgekit.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -42,22 +42,14 @@ class Engine:
         """Like the source model: takes inputs in order, and returns an array or a tuple of them."""
         if len(inputs) != len(self._inputs):
             raise wrong_count("inputs", len(inputs), self.inputs)
-        arrays = list(map(Port.as_input, self._inputs, inputs))
-        if out is None:
-            results = self._session.run(arrays)
-        else:
-            results = self._run_into(arrays, out if isinstance(out, tuple | list) else [out])
+        results = self._run(inputs, out if out is None or isinstance(out, tuple | list) else [out])
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Takes inputs by name, and returns outputs by name."""
         values = _in_order("inputs", inputs, self._input_names, self.inputs)
-        arrays = list(map(Port.as_input, self._inputs, values))
-        if out is None:
-            results = self._session.run(arrays)
-        else:
-            results = self._run_into(arrays, _in_order("out= arrays", out, self._output_names, self.outputs))
-        return dict(zip(self._output_names, results, strict=True))
+        buffers = None if out is None else _in_order("out= arrays", out, self._output_names, self.outputs)
+        return dict(zip(self._output_names, self._run(values, buffers), strict=True))
 
     def preprocess(self, picture: "Picture", *, order: "ColorOrder" = "bgr") -> Array:
         """Makes the model's input from a uint8 frame, a Pillow image or a file, by the bundle's own steps.
@@ -83,6 +75,15 @@ class Engine:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         return f"<Engine on {self.backend}: {inputs} -> {outputs}>"
+
+    def _run(self, inputs: Sequence[Array], out: Sequence[Any] | None) -> list[Array]:
+        arrays = list(map(Port.as_input, self._inputs, inputs))
+        try:
+            return self._session.run(arrays) if out is None else self._run_into(arrays, out)
+        except (BackendError, ModelError):
+            # Only after a failure, because some working models give one name to unrelated axes.
+            check_named_axes(self.inputs, arrays)
+            raise
 
     def _run_into(self, inputs: list[Array], out: Sequence[Any]) -> list[Array]:
         if len(out) != len(self._outputs):

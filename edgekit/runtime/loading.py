@@ -10,7 +10,7 @@ from edgekit.bundle import Bundle, open_bundle
 from edgekit.errors import BackendError
 from edgekit.runtime.backends import BACKENDS, import_backend
 from edgekit.runtime.cache import cache_folder
-from edgekit.runtime.check import check_engine
+from edgekit.runtime.check import check_engine, check_graph
 from edgekit.runtime.engine import Engine
 from edgekit.runtime.threads import default_threads
 
@@ -49,6 +49,7 @@ def open_engine(
 
     is_auto = backend == "auto"
     names = list(BACKENDS) if is_auto else _named_backends(backend)
+    check_graph(bundle, cache_dir)
     passed_over: list[str] = []
     for name in names:
         has_fallback = name != names[-1]
@@ -78,7 +79,7 @@ def open_engine(
 
 
 def _named_backends(backend: str | Sequence[str]) -> list[str]:
-    names = [backend] if isinstance(backend, str) else list(dict.fromkeys(backend))
+    names = list(dict.fromkeys(backend)) if isinstance(backend, list | tuple) else [str(backend)]
     if not names or not set(names) <= set(BACKENDS):
         raise BackendError(f"the backend is {backend!r}, expected 'auto' or names from {list(BACKENDS)}")
     return names

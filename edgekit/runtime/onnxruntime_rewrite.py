@@ -183,7 +183,7 @@ def _weight_scales(layer: Layer) -> Array | None:
     zero_point = optional_operand(node, 2)
     if stored is None or scales is None or stored.dtype != np.int8 or scales.dtype != np.float32:
         return None
-    if zero_point is not None and not np.array_equal(constant(zero_point), np.zeros_like(scales)):
+    if zero_point is not None and ((zeros := constant(zero_point)) is None or zeros.any()):
         return None
     is_per_channel = attribute(node, "axis", 1) % stored.ndim == layer.output_axis
     if scales.size != 1 and not (is_per_channel and scales.shape == (layer.out_channels,)):
@@ -251,7 +251,8 @@ def _convolve(anchor: ir.Node, value: ir.Value, scale: np.float32, zero: int) ->
         return None
     weight = [found.layer.weight, scales, np.zeros(len(scales), np.int8)]
     operands = [*found.source.operands, *weight, scale, np.uint8(zero), bias.astype(np.int32)]
-    return _insert(anchor, "QLinearConv", *operands, **found.layer.node.attributes)
+    attributes: dict[str, Any] = dict(found.layer.node.attributes)
+    return _insert(anchor, "QLinearConv", *operands, **attributes)
 
 
 def _fuse_matrix_product(node: ir.Node) -> None:

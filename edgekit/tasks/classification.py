@@ -74,8 +74,7 @@ def label_ranks(scores: Array, labels: Array) -> Array:
     truth = labels[:, None]
     own = np.take_along_axis(scores, truth, axis=1)
     is_behind = (scores < own) | ((scores == own) & (np.arange(scores.shape[1]) >= truth))
-    ranks: Array = (~is_behind).sum(axis=1)
-    return ranks
+    return np.where(np.isnan(own[:, 0]), np.inf, (~is_behind).sum(axis=1))
 
 
 def top_k_hits(scores: Array, labels: Array, k: int = 1) -> Array:

@@ -1,0 +1,1 @@
+"""Models, bundles and pictures for tests, made without the exporter."""
