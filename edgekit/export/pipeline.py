@@ -1,12 +1,36 @@
 """The export, from start to end."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from edgekit.bundle import Preprocessing
-from edgekit.data import Data
+import onnx_ir as ir
+
+import edgekit
+from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
+from edgekit.calibration.running import Slice
+from edgekit.data import Data, Dataset, open_dataset, synthetic_inputs
+from edgekit.errors import DataError
+from edgekit.export.checks import make_checks
+from edgekit.export.compressor import Compressor
+from edgekit.export.costs import Target
+from edgekit.export.defaults import class_count, default_precision
+from edgekit.export.examples import Example, as_example, example_shapes, with_usual_shape
+from edgekit.export.gate import Gate
+from edgekit.export.judge import Budget, Judge
+from edgekit.export.ladder import Change
+from edgekit.export.options import Options, check_output_path
+from edgekit.export.records import layer_records
 from edgekit.export.report import ExportReport
+from edgekit.export.samples import LEAST_FOR_TOP1, Samples, divide, synthetic_samples
+from edgekit.export.sources import Source, load_source
+from edgekit.graph.io import check_model, serialize
+from edgekit.graph.layers import Layer, Precision, sized_layers
+from edgekit.graph.nodes import names_of
+from edgekit.progress import ProgressDisplay
 
 
 def export_model(
@@ -16,8 +40,8 @@ def export_model(
     calib: "Data | None" = None,
     val: "Data | None" = None,
     sparse24: bool = False,
-    precision: str | None = None,
-    target: str = "any",
+    precision: Precision | None = None,
+    target: Target = "any",
     max_drop: float | None = 2.0,
     max_error: float = 0.1,
     min_sparse: float = 0.0,
@@ -25,4 +49,131 @@ def export_model(
     example_inputs: Any = None,
     progress: bool = False,
 ) -> ExportReport:
-    raise NotImplementedError
+    """Compresses a torch module, an ONNX file or "timm:NAME" within an accuracy budget, and writes a bundle.
+
+    `calib` is the data that the solver fits. Accuracy is judged on `val`, or else on a held-out part of
+    `calib`: a classifier by `max_drop` points of top-1 (None turns that off), anything else by the relative
+    `max_error` of each output. `preprocessing` may give just the fields that the model does not state.
+    Raises `BudgetError`, and writes nothing, if the requests cannot all be met.
+    """
+    started, path = time.monotonic(), Path(output)
+    options = Options(sparse24, precision, target, max_drop, max_error, min_sparse)
+    check_output_path(path)
+    example = as_example(example_inputs)
+    with ProgressDisplay(shown=progress) as display:
+        display("Reading the model", 0, 1)
+        source = load_source(model, preprocessing, example, calib)
+        display("Reading the model", 1, 1)
+        calib_set, val_set = (
+            None if data is None else open_dataset(data, source.inputs, source.preprocessing)
+            for data in (calib, val)
+        )
+        export = _Export(_sized(source, calib_set or val_set, example), options, display)
+        manifest = export.write(path, calib_set, val_set)
+    return ExportReport(path, manifest, path.stat().st_size, time.monotonic() - started, tuple(export.notes))
+
+
+def _sized(source: Source, data: Dataset | None, example: Example | None) -> Source:
+    """Runs the source once, and gives each free axis the size that it has then."""
+    shapes = {}
+    if data is None and example is not None:
+        shapes = example_shapes(source.inputs, example)
+    elif source.preprocessing is not None and source.inputs[0].allows(source.preprocessing.shape):
+        shapes = {source.inputs[0].name: source.preprocessing.shape}
+    inputs = [with_usual_shape(spec, shapes.get(spec.name)) for spec in source.inputs]
+    feed = synthetic_inputs(inputs, source.preprocessing) if data is None else data[0].inputs
+    results = Slice(source.model, list(feed), names_of(source.model.graph.outputs))(feed)
+    return replace(
+        source,
+        inputs=tuple(with_usual_shape(spec, feed[spec.name].shape) for spec in source.inputs),
+        outputs=tuple(with_usual_shape(spec, results[spec.name].shape) for spec in source.outputs),
+    )
+
+
+class _Export:
+    def __init__(self, source: Source, options: Options, progress: ProgressDisplay) -> None:
+        self._source = source
+        self._options = options
+        self._progress = progress
+        self._layers = {layer.name: layer for layer in self._sized_layers(source.model)}
+        self.notes: list[str] = []
+
+    def write(self, path: Path, calib: Dataset | None, val: Dataset | None) -> Manifest:
+        source, options = self._source, self._options
+        precision = options.precision or default_precision(
+            source, self._layers.values(), calib is not None, options.sparse24
+        )
+        if calib is None:
+            self._check_data_is_not_needed(precision)
+        elif precision == "fp32" and options.precision is None:
+            self.notes.append("Small policies and models with state stay fp32 unless --precision is given.")
+        model, accuracy, changes = self._compress(precision, calib, val)
+        check_model(model)
+
+        self._progress("Writing the bundle", 0, 1)
+        checks = make_checks(model, source.inputs, source.preprocessing)
+        self.notes += checks.notes
+        manifest = Manifest(
+            producer=f"edgekit {edgekit.__version__}",
+            source=source.name,
+            target=options.target,
+            inputs=source.inputs,
+            outputs=source.outputs,
+            preprocessing=source.preprocessing,
+            layers=layer_records(self._sized_layers(model), self._layers, changes, options, precision),
+            accuracy=accuracy,
+            tolerances=checks.tolerances,
+        )
+        if kept := sum(layer.precision == "fp32" != precision for layer in manifest.layers):
+            self.notes.append(
+                f"{kept} of {len(manifest.layers)} layers stay fp32; `edgekit inspect` says why."
+            )
+        write_bundle(path, manifest, serialize(model), checks.cases)
+        self._progress("Writing the bundle", 1, 1)
+        return manifest
+
+    def _compress(
+        self, precision: Precision, calib: Dataset | None, val: Dataset | None
+    ) -> tuple[ir.Model, Accuracy | None, Sequence[Change]]:
+        source, options = self._source, self._options
+        if not options.sparse24 and (precision == "fp32" or not self._layers):
+            return source.model, None, ()
+        macs = {name: layer.macs for name, layer in self._layers.items()}
+        if calib is not None:
+            samples = divide(calib, val, sum(macs.values()))
+        else:
+            samples = Samples(synthetic_samples(source), val or synthetic_samples(source))
+            if val is None:
+                self.notes.append(
+                    "Accuracy was judged on synthetic inputs; give --val to judge it on your own."
+                )
+        judge = self._judge(samples.held_out, is_val=val is not None, is_real=(calib or val) is not None)
+        compressor = Compressor(source.model, samples.fitted, macs, judge.harm, self._progress)
+        can_prune = options.sparse24 and calib is not None
+        outcome = Gate(compressor, judge, self._layers, options, precision, can_prune).choose()
+        return outcome.model, outcome.verdict.accuracy, outcome.ladder.changes
+
+    def _judge(self, data: Dataset, is_val: bool, is_real: bool) -> Judge:
+        has_labels = is_val and data.reader.labels is not None
+        classes = class_count(self._source, has_labels) if is_real else None
+        max_drop, files = self._options.max_drop if classes else None, len(set(data.sources))
+        if max_drop is not None and files < LEAST_FOR_TOP1:
+            max_drop = None
+            self.notes.append(
+                f"Judging top-1 takes {LEAST_FOR_TOP1} held-out samples and there are {files}, "
+                "so outputs were held to --max-error and --max-drop was not checked."
+            )
+        labels = data.labels(classes) if classes and has_labels and max_drop is not None else None
+        return Judge(
+            self._source.model, data, Budget(max_drop, self._options.max_error), labels, self._progress
+        )
+
+    def _check_data_is_not_needed(self, precision: Precision) -> None:
+        cure = "give --calib with a folder of a few hundred typical images, or an .npy or .npz file of inputs"
+        if precision == "int8":
+            raise DataError(f"INT8 needs calibration data to set its ranges; {cure}")
+        if self._options.sparse24 and all(layer.sparsity == "dense" for layer in self._layers.values()):
+            raise DataError(f"no layer is 2:4 yet, and pruning without data ruins a model's accuracy; {cure}")
+
+    def _sized_layers(self, model: ir.Model) -> list[Layer]:
+        return sized_layers(model, {spec.name: spec.usual_shape for spec in self._source.inputs})

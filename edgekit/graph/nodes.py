@@ -1,5 +1,6 @@
 """Small questions about nodes and values, and small edits of them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import onnx_ir as ir
@@ -30,6 +31,10 @@ def optional_operand(node: ir.Node, index: int) -> ir.Value | None:
 def name_of(named: ir.Node | ir.Value) -> str:
     assert named.name, "read_model names every node and value"
     return named.name
+
+
+def names_of(values: Iterable[ir.Value]) -> list[str]:
+    return [name_of(value) for value in values]
 
 
 def constant(value: ir.Value | None) -> Array | None:
@@ -66,3 +71,13 @@ def set_operand(node: ir.Node, index: int, value: ir.Value) -> None:
         assert replaced.graph is not None
         if not replaced.is_graph_output():
             del replaced.graph.initializers[name_of(replaced)]
+
+
+def derived_node(op_type: str, inputs: list[ir.Value], name: str, **attributes: Any) -> ir.Node:
+    """A node, in no graph yet, whose one output has its name and the type and shape of its first input."""
+    node = ir.node(op_type, inputs, attributes, name=name)
+    output = node.outputs[0]
+    output.name, output.shape = name, inputs[0].shape
+    if inputs[0].dtype is not None:
+        output.dtype = inputs[0].dtype
+    return node

@@ -26,9 +26,13 @@ def simplify(model: ir.Model) -> ir.Model:
     model = _at_opset(model)
     model.ir_version = IR_VERSION
     infer_shapes(model)
-    optimizer.optimize_ir(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
-    infer_shapes(model)
-    canonicalize(model.graph)
+    # Our own rewrites go first, because the optimizer's fusions rename the layers.
+    for optimize in (optimizer.fold_constants_ir, optimizer.optimize_ir):
+        optimize(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
+        passes.RemoveUnusedNodesPass()(model)
+        passes.NameFixPass()(model)
+        infer_shapes(model)
+        canonicalize(model.graph)
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     infer_shapes(model)

@@ -1,0 +1,58 @@
+"""The INT8 scale of each activation."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.arrays import Array
+from edgekit.calibration.running import Slice, in_parallel
+from edgekit.data import Dataset
+from edgekit.errors import DataError
+from edgekit.graph.nodes import names_of
+
+INT8_MAX = 127
+
+# A float's leading bits are a logarithmic bin, 16 to the octave, so one pass needs no range in advance.
+_DROPPED_BITS = 19
+_BINS = 1 << (31 - _DROPPED_BITS)
+_FINITE_BINS = int(np.float32(np.inf).view(np.int32)) >> _DROPPED_BITS
+_EDGES = (np.arange(_FINITE_BINS, dtype=np.int32) << _DROPPED_BITS).view(np.float32).astype(np.float64)
+_CANDIDATES = 128  # Eight octaves below the greatest value.
+_LEAST_SCALE = 1e-12
+
+
+def magnitude_histogram(values: Array) -> Array:
+    bins = (np.ravel(values).view(np.int32) >> _DROPPED_BITS) & (_BINS - 1)
+    return np.bincount(bins, minlength=_BINS)
+
+
+def best_scale(histogram: Array) -> float:
+    """The scale with the least squared error, of rounding and clipping together."""
+    occupied = np.flatnonzero(histogram[1 : _FINITE_BINS - 1]) + 1
+    if not occupied.size:
+        return 1.0
+    magnitudes = (_EDGES[occupied] + _EDGES[occupied + 1]) / 2
+    limits = _EDGES[max(occupied[-1] + 2 - _CANDIDATES, 1) : occupied[-1] + 2, None]
+    step = limits / INT8_MAX
+    rounding = np.where(magnitudes < step / 2, magnitudes**2, step**2 / 12)
+    errors = np.where(magnitudes > limits, (magnitudes - limits) ** 2 + rounding, rounding)
+    return max(float(step[np.argmin(errors @ histogram[occupied]), 0]), _LEAST_SCALE)
+
+
+def sample_histograms(model: ir.Model, names: Collection[str], data: Dataset) -> Iterator[dict[str, Array]]:
+    """For each sample, the `magnitude_histogram` of each named float32 value."""
+    run = Slice(model, names_of(model.graph.inputs), names)
+
+    def measure(position: int) -> dict[str, Array]:
+        sample = data[position]
+        histograms = {name: magnitude_histogram(values) for name, values in run(sample.inputs).items()}
+        for name, histogram in histograms.items():
+            if histogram[_FINITE_BINS:].any():
+                raise DataError(
+                    f"{sample.source} makes the model's value '{name}' NaN or infinite; "
+                    "check the sample's preprocessing and the model's weights"
+                )
+        return histograms
+
+    return in_parallel(measure, range(len(data)))

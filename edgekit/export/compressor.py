@@ -1,0 +1,127 @@
+"""Solves layers in the forms that are asked for, keeps the solutions, and assembles graphs from them."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property, partial
+
+import onnx_ir as ir
+
+from edgekit.calibration.ranges import sample_histograms
+from edgekit.data import Dataset
+from edgekit.export.assembly import Draft, assemble
+from edgekit.export.harm import Measure, Probe
+from edgekit.export.placement import measured_values, scales_from
+from edgekit.export.solver import Form, Weights
+from edgekit.export.sweep import FULL, ROUGH, sweep
+from edgekit.export.units import find_units
+from edgekit.progress import ProgressDisplay
+
+_RANGE_SAMPLES = 128
+_SURVEY_SAMPLES = 256
+_PROBE_SAMPLES = 16
+_CHEAP_PROBE_SAMPLES = 64
+_CHEAP_MACS = 100_000_000
+
+
+class Compressor:
+    def __init__(
+        self,
+        source: ir.Model,
+        data: Dataset,
+        macs: Mapping[str, int],
+        measure: Measure,
+        progress: ProgressDisplay,
+    ) -> None:
+        self._source = source
+        self._data = data
+        self._measure = measure
+        self._progress = progress
+        self.units = find_units(source.graph)
+        self.source_forms = {name: Form("fp32", unit.layer.sparsity) for name, unit in self.units.items()}
+        self._positions = {
+            name: max(macs[name] // unit.layer.weight.size, 1) for name, unit in self.units.items()
+        }
+        self._solutions: dict[tuple[str, Form], Weights] = {}
+
+        # Harm is measured on samples that the survey did not fit, unless there are too few to spare.
+        wanted = _CHEAP_PROBE_SAMPLES if sum(macs.values()) < _CHEAP_MACS else _PROBE_SAMPLES
+        spared = min(wanted, len(data) // 3)
+        self._probe_data = data.select(range(len(data) - spared if spared else 0, len(data)))
+        self._survey_data = data.select(
+            range(min(len(data) - spared, _SURVEY_SAMPLES * wanted // _PROBE_SAMPLES))
+        )
+
+    def survey(self, forms: Mapping[str, Collection[Form]]) -> None:
+        """Roughly solves each layer by itself, in those of the forms that have no solution yet."""
+        missing = {
+            name: unsolved
+            for name, wanted in forms.items()
+            if (
+                unsolved := [
+                    f for f in wanted if self._needs_data(name, f) and (name, f) not in self._solutions
+                ]
+            )
+        }
+        if missing:
+            solved = sweep(self._source, self._survey_data, missing, self._positions, ROUGH)
+            for name, weights in self._progress.track("Surveying layers", solved, len(missing)):
+                self._solutions |= {(name, form): found for form, found in weights.items()}
+
+    def solve(self, chosen: Mapping[str, Form], spares: Mapping[str, Collection[Form]]) -> None:
+        """Solves the whole network in the chosen forms. Spare forms are solved on the same inputs."""
+        if not any(self._needs_data(name, form) for name, form in chosen.items()):
+            return
+        int8 = [name for name, form in chosen.items() if form.precision == "int8"]
+        draft = Draft(self._source, int8, self._scales if int8 else {})
+        forms = {name: {form, *spares.get(name, ())} for name, form in chosen.items()}
+        solved = sweep(self._source, self._data, forms, self._positions, FULL, draft, chosen)
+        for name, weights in self._progress.track("Solving layers", solved, len(forms)):
+            self._solutions |= {(name, form): found for form, found in weights.items()}
+
+    def forget(self) -> None:
+        self._solutions.clear()
+
+    def assemble(self, forms: Mapping[str, Form]) -> ir.Model:
+        """Layers that are not named stay as they are."""
+        # A refitted float layer makes up for its neighbours' errors, and is of no use if they have none.
+        is_fitted = any(self._needs_data(name, form) for name, form in forms.items())
+        weights = {name: self._weights(name, form, is_fitted) for name, form in forms.items()}
+        has_int8 = any(form.precision == "int8" for form in forms.values())
+        return assemble(self._source, weights, self._scales if has_int8 else {})
+
+    def harm(self, forms: Mapping[str, Form]) -> float:
+        return self._probe.harm(self.assemble(forms))
+
+    def layer_harms(self, forms: Mapping[str, list[Form]], weights_only: bool) -> dict[str, list[float]]:
+        """The harm of each form of each layer, with every other layer as it is in the source."""
+        variants = {
+            name: partial(self._variants, name, wanted, weights_only) for name, wanted in forms.items()
+        }
+        stage = "Ranking layers for pruning" if weights_only else "Ranking layers for precision"
+        return dict(self._progress.track(stage, self._probe.layer_harms(variants), len(variants)))
+
+    def _variants(self, name: str, forms: list[Form], weights_only: bool) -> list[ir.Model]:
+        if not weights_only:
+            return [self.assemble({name: form}) for form in forms]
+        drafts = [Draft(self._source, (), {}) for _ in forms]
+        for draft, form in zip(drafts, forms, strict=True):
+            draft.install(name, self._solutions[name, form])
+        return [draft.model for draft in drafts]
+
+    def _needs_data(self, name: str, form: Form) -> bool:
+        return form.precision == "int8" or form.sparsity != self.source_forms[name].sparsity
+
+    def _weights(self, name: str, form: Form, is_fitted: bool) -> Weights:
+        if self._needs_data(name, form) or (is_fitted and (name, form) in self._solutions):
+            return self._solutions[name, form]
+        return Weights(form, self.units[name].layer.matrix, self.units[name].bias)
+
+    @cached_property
+    def _probe(self) -> Probe:
+        return Probe(self._source, self._probe_data, self._measure)
+
+    @cached_property
+    def _scales(self) -> dict[str, float]:
+        data = self._data.select(range(min(len(self._data), _RANGE_SAMPLES)))
+        names = measured_values(self._source.graph, self.units.values())
+        histograms = sample_histograms(self._source, names, data)
+        return scales_from(self._progress.track("Measuring ranges", histograms, len(data)))

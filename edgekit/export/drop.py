@@ -1,0 +1,62 @@
+"""Estimating the loss of top-1 accuracy without labels.
+
+If the source model's probabilities are right, changing the answer from class a to class b loses p(a) - p(b).
+Two things make that usable:
+
+1. Logits come at any scale, so the temperature is found from the spread of the model's own margins.
+2. Few answers change in a few hundred samples, so each sample's error is also tried on the samples whose
+   margins are nearest to its own. That makes the figure smooth enough to steer by.
+"""
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.bundle import Estimate
+from edgekit.tasks.classification import Z_95
+
+_RIVALS = 10
+_NEIGHBOUR_SHARE = 0.05
+
+
+def as_logits(scores: Array) -> Array:
+    """Undoes a softmax, if the [samples, classes] scores went through one."""
+    if scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=0.02):
+        return np.asarray(np.log(np.maximum(scores, 1e-30), dtype=np.float64))
+    return scores.astype(np.float64)
+
+
+def rival_disturbance(source: Array, other: Array) -> float:
+    """The variance of the change in the source's leading logits: smooth, and what decides close calls."""
+    rivals = np.argsort(-source, axis=1)[:, :_RIVALS]
+    return float(np.take_along_axis(other - source, rivals, axis=1).var(axis=1).mean())
+
+
+def temperature(margins: Array) -> float:
+    """Calibrated log-odds that are normally distributed have a variance of twice their mean."""
+    return max(float(margins.var() / (2 * margins.mean())), 1e-12) if margins.any() else 1.0
+
+
+def estimate_drop(source: Array, other: Array) -> Estimate:
+    """In points, from the logits of two models on samples that each come from a file of their own."""
+    ranking = np.argsort(-source, axis=1, kind="stable")
+    ranked = np.take_along_axis(source, ranking, axis=1)
+    errors = np.take_along_axis(other, ranking, axis=1) - ranked
+    margins = ranked[:, 0] - ranked[:, 1]
+    order = np.argsort(margins, kind="stable")
+    ranked, errors = ranked[order], errors[order]
+    odds = np.exp((ranked - ranked[:, :1]) / temperature(margins))
+    chances = odds / odds.sum(axis=1, keepdims=True)
+
+    count = len(ranked)
+    samples, reach = np.arange(count), int(_NEIGHBOUR_SHARE * count)
+    received, caused = np.zeros(count), np.zeros(count)
+    for offset in range(-reach, reach + 1):
+        donors = np.pad(samples, reach, mode="symmetric")[reach + offset :][:count]
+        losses = chances[:, 0] - chances[samples, np.argmax(ranked + errors[donors], axis=1)]
+        received += losses / (2 * reach + 1)
+        caused += np.bincount(donors, losses, count) / (2 * reach + 1)
+
+    # Chance enters twice: in how many close calls were drawn, and in which errors came with them.
+    spread = np.sqrt((received.var() + np.mean(np.diff(caused) ** 2) / 2) / count)
+    value, reach_95 = 100 * float(received.mean()), 100 * Z_95 * float(spread)
+    return Estimate(value=value, low=max(value - reach_95, 0), high=value + reach_95)

@@ -1,0 +1,45 @@
+"""What the user asked for, checked before any work."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from edgekit.errors import EdgekitError
+from edgekit.export.costs import Target
+from edgekit.graph.layers import Precision
+
+
+@dataclass(frozen=True)
+class Options:
+    sparse24: bool
+    precision: Precision | None
+    target: Target
+    max_drop: float | None
+    max_error: float
+    min_sparse: float
+
+    def __post_init__(self) -> None:
+        if self.precision not in (None, *get_args(Precision)):
+            raise EdgekitError(f"the precision is {self.precision!r}, expected one of {get_args(Precision)}")
+        if self.target not in get_args(Target):
+            raise EdgekitError(f"the target is {self.target!r}, expected one of {get_args(Target)}")
+        if self.max_drop is not None and not 0 <= self.max_drop <= 100:
+            raise EdgekitError(f"--max-drop is {self.max_drop}, expected points from 0 to 100")
+        if not 0 <= self.max_error < math.inf:
+            raise EdgekitError(f"--max-error is {self.max_error}, expected a fraction such as 0.1")
+        if not 0 <= self.min_sparse <= 1:
+            raise EdgekitError(f"--min-sparse is {self.min_sparse}, expected a share from 0 to 1")
+        if self.min_sparse and not self.sparse24:
+            raise EdgekitError("--min-sparse applies only to a pruned model; add --sparse24")
+
+
+def check_output_path(path: Path) -> None:
+    if path.is_dir():
+        raise EdgekitError(
+            f"the output {path} is a folder; give a file name such as {path / 'model.edgekit'}"
+        )
+    if not path.parent.is_dir():
+        raise EdgekitError(f"cannot write {path}: the folder {path.parent} does not exist; create it first")
+    if path.suffix.lower() == ".onnx":
+        raise EdgekitError(f"the output is a bundle, not ONNX; name it {path.with_suffix('.edgekit')}")

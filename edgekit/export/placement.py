@@ -1,0 +1,106 @@
+"""Where activations are quantised: as TensorRT and the cpu backend fuse it.
+
+1. The input of an INT8 layer, never its output.
+2. The skip input of a residual Add after an INT8 convolution. A transformer's residuals stay in float.
+3. Both sides of a MaxPool, with one scale, and the inputs of a Concat, with the scale of its output.
+4. The input of a GlobalAveragePool that follows an INT8 convolution.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.arrays import Array
+from edgekit.calibration.ranges import best_scale
+from edgekit.export.units import Unit
+from edgekit.graph.layers import as_layer
+from edgekit.graph.nodes import add_constant, derived_node, is_op, name_of, operand, sole_consumer
+
+_LOOK_BACK = 4  # Nodes between a convolution and its pooling, such as Add, Sigmoid and Mul.
+
+
+@dataclass(frozen=True)
+class Site:
+    readers: frozenset[ir.Node]
+    """Those that read the dequantised value. The rest keep the float one."""
+    scale_from: str
+    """The value whose range sets the scale."""
+
+
+def find_sites(graph: ir.Graph, units: Iterable[Unit]) -> dict[ir.Value, Site]:
+    """For a graph in which just these units are INT8."""
+    int8 = {unit.layer.node: unit for unit in units}
+    readers: dict[ir.Value, set[ir.Node]] = {}
+    for value, node in _demands(graph, int8):
+        readers.setdefault(value, set()).add(node)
+    scale_from = {value: name_of(value) for value in readers}
+    for node in reversed(graph):
+        for value in _passed_through(node) if node.outputs[0] in readers else ():
+            readers.setdefault(value, set()).add(node)
+            scale_from.setdefault(value, scale_from[node.outputs[0]])
+    for node in graph:
+        if is_op(node, "MaxPool") and node.outputs[0] in readers and operand(node, 0) in readers:
+            scale_from[node.outputs[0]] = scale_from[operand(node, 0)]
+
+    for value, nodes in readers.items():
+        if not all(is_op(node, "Gemm", "MatMul") for node in nodes):
+            # A float reader would make a backend store the feature map twice.
+            others = (node for node in value.consumers() if node.graph is graph)
+            nodes.update(node for node in others if as_layer(node) is None and not is_op(node, "Shape"))
+    return {value: Site(frozenset(nodes), scale_from[value]) for value, nodes in readers.items()}
+
+
+def _demands(graph: ir.Graph, int8: Mapping[ir.Node, Unit]) -> Iterator[tuple[ir.Value, ir.Node]]:
+    for node, unit in int8.items():
+        yield unit.source, node
+        if node.op_type == "Conv" and unit.skip is not None and unit.residual_add is not None:
+            yield unit.skip, unit.residual_add
+    for node in graph:
+        if is_op(node, "GlobalAveragePool") and _follows(operand(node, 0), int8, _LOOK_BACK):
+            yield operand(node, 0), node
+
+
+def _follows(value: ir.Value | None, int8: Collection[ir.Node], reach: int) -> bool:
+    node = None if value is None or value.dtype != ir.DataType.FLOAT else value.producer()
+    if node is None or as_layer(node) is not None:
+        return node in int8
+    return reach > 0 and any(_follows(earlier, int8, reach - 1) for earlier in node.inputs)
+
+
+def _passed_through(node: ir.Node) -> list[ir.Value]:
+    if is_op(node, "MaxPool") and len(node.outputs) == 1:
+        return [operand(node, 0)]
+    if is_op(node, "Concat"):
+        return [value for value in node.inputs if value and value.producer() and sole_consumer(value)]
+    return []
+
+
+def measured_values(graph: ir.Graph, units: Collection[Unit]) -> list[str]:
+    """Every value whose range may be needed, whichever of the units end up INT8."""
+    return [name_of(value) for value in find_sites(graph, units)]
+
+
+def scales_from(histograms: Iterable[Mapping[str, Array]]) -> dict[str, float]:
+    totals: dict[str, Array] = {}
+    for sample in histograms:
+        for name, histogram in sample.items():
+            totals[name] = totals.get(name, 0) + histogram
+    return {name: best_scale(total) for name, total in totals.items()}
+
+
+def quantise_activations(graph: ir.Graph, units: Iterable[Unit], scales: Mapping[str, float]) -> None:
+    """Puts one QuantizeLinear and DequantizeLinear pair at each site."""
+    positions = {node: position for position, node in enumerate(graph)}
+    for value, site in find_sites(graph, units).items():
+        scale = add_constant(graph, f"{value.name}.scale", np.array(scales[site.scale_from], np.float32))
+        zero = add_constant(graph, f"{value.name}.zero_point", np.zeros((), np.int8))
+        quantise = derived_node("QuantizeLinear", [value, scale, zero], f"{value.name}.quantised")
+        quantise.outputs[0].dtype = ir.DataType.INT8
+        restore = derived_node("DequantizeLinear", [*quantise.outputs, scale, zero], f"{value.name}.restored")
+        restore.outputs[0].dtype = ir.DataType.FLOAT
+        graph.insert_before(min(site.readers, key=positions.__getitem__), [quantise, restore])
+        for node, index in list(value.uses()):
+            if node in site.readers:
+                node.replace_input_with(index, restore.outputs[0])

@@ -1,0 +1,7 @@
+"""Finds a layer's pruned and rounded weights from its moments. It knows nothing of graphs."""
+
+from edgekit.export.solver.layer import LayerSolver
+from edgekit.export.solver.masks import QUICK, THOROUGH, Effort
+from edgekit.export.solver.weights import Form, Weights
+
+__all__ = ["QUICK", "THOROUGH", "Effort", "Form", "LayerSolver", "Weights"]

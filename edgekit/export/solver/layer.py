@@ -1,0 +1,53 @@
+"""One layer's weights in any form."""
+
+import numpy as np
+
+from edgekit.arrays import Array
+from edgekit.calibration.moments import Moments
+from edgekit.export.solver.masks import Effort, prune, refit
+from edgekit.export.solver.problem import pose
+from edgekit.export.solver.rounding import round_with_feedback, row_scales
+from edgekit.export.solver.weights import Form, Weights
+from edgekit.graph.sparsity import Sparsity
+
+
+class LayerSolver:
+    def __init__(self, matrix: Array, sparsity: Sparsity, moments: Moments, effort: Effort) -> None:
+        """`matrix` is the layer's own weight. If its `sparsity` is not "dense", its zeros are kept."""
+        self._original = matrix.reshape(moments.cross.shape)
+        self._sparsity = sparsity
+        self._moments = moments
+        self._effort = effort
+        self._problems = [
+            pose(covariance, cross, original, moments.rows)
+            for covariance, cross, original in zip(
+                moments.covariance, moments.cross, self._original, strict=True
+            )
+        ]
+        self._units = np.stack([problem.unit for problem in self._problems])
+        self._fits: dict[Sparsity, tuple[Array, Array]] = {}
+
+    def solve(self, form: Form) -> Weights:
+        if form.sparsity not in self._fits:
+            self._fits[form.sparsity] = self._fit(form.sparsity)
+        weights, mask = self._fits[form.sparsity]
+        real = weights / self._units[:, None, :]
+        stored, scales = real, None
+        if form.precision == "int8":
+            scales = row_scales(real)
+            factors = np.stack([problem.factor * problem.unit[:, None] for problem in self._problems])
+            stored = round_with_feedback(real / scales[..., None], mask, factors)
+            real, scales = stored * scales[..., None], scales.ravel()
+        bias = self._moments.output_mean - (real @ self._moments.input_mean[..., None])[..., 0]
+        return Weights(form, stored.reshape(bias.size, -1), bias.ravel(), scales)
+
+    def _fit(self, sparsity: Sparsity) -> tuple[Array, Array]:
+        if sparsity == "dense":
+            return np.stack([problem.best for problem in self._problems]), np.ones_like(self._original, bool)
+        (problem,), (original,) = self._problems, self._original
+        if self._sparsity == "dense":
+            weights, mask = prune(problem, sparsity == "paired", self._effort)
+        else:
+            mask = original != 0
+            weights = refit(problem, original * problem.unit, mask, self._effort)
+        return weights[None], mask[None]

@@ -1,0 +1,93 @@
+"""Solving the layers in running order, each on the inputs that the layers before it now give."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.arrays import Array
+from edgekit.calibration.cohort import Cohort
+from edgekit.calibration.moments import Moments, gather_moments
+from edgekit.calibration.patches import input_rows, output_rows, position_count
+from edgekit.calibration.running import Values
+from edgekit.data import Dataset
+from edgekit.errors import DataError
+from edgekit.export.assembly import Draft
+from edgekit.export.solver import QUICK, THOROUGH, Effort, Form, LayerSolver, Weights
+from edgekit.export.units import Unit, find_units
+from edgekit.graph.nodes import name_of, names_of
+
+
+@dataclass(frozen=True)
+class Depth:
+    """How much data and work a layer gets."""
+
+    least_samples: int
+    least_rows: int
+    most_rows: int
+    rows_per_column: int
+    effort: Effort
+
+
+ROUGH = Depth(least_samples=64, least_rows=4096, most_rows=16384, rows_per_column=10, effort=QUICK)
+FULL = Depth(least_samples=256, least_rows=16384, most_rows=49152, rows_per_column=32, effort=THOROUGH)
+
+
+def sweep(
+    source: ir.Model,
+    data: Dataset,
+    forms: Mapping[str, Collection[Form]],
+    positions: Mapping[str, int],
+    depth: Depth,
+    draft: Draft | None = None,
+    chosen: Mapping[str, Form] | None = None,
+) -> Iterator[tuple[str, dict[Form, Weights]]]:
+    """Yields each layer's weights in each of its `forms`. `positions` is its output positions in one sample.
+
+    With a draft, each layer's `chosen` form is installed there before the next is solved, and the source and
+    the draft advance together. Without one, each layer is solved as if the others were untouched.
+    """
+    cohort = Cohort([source] if draft is None else [source, draft.model], data)
+    for name, unit in find_units(source.graph).items():
+        if name not in forms:
+            continue
+        moments = _moments(cohort, unit, None if draft is None else draft.units[name], positions[name], depth)
+        solver = LayerSolver(unit.layer.matrix, unit.layer.sparsity, moments, depth.effort)
+        solved = {form: solver.solve(form) for form in forms[name]}
+        if draft is not None and chosen is not None:
+            draft.install(name, solved[chosen[name]])
+        yield name, solved
+
+
+def _moments(cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, depth: Depth) -> Moments:
+    """What the layer reads, and what it would have to write for the source's result to come out."""
+    layer, reader = unit.layer, drafted or unit
+    columns = layer.weight.size // layer.out_channels
+    rows = min(max(depth.rows_per_column * columns, depth.least_rows), depth.most_rows)
+    # Neighbouring positions say much the same, so a wide layer needs many samples however large they are.
+    wanted_samples = max(depth.least_samples, columns // 2, math.ceil(rows / positions))
+
+    result, source = name_of(unit.result), name_of(reader.source)
+    skips = names_of([] if reader.skip is None else [reader.skip])
+    taps = [[result, source, *skips]] if drafted is None else [[result], [source, *skips]]
+    samples = cohort.size_for(wanted_samples)
+
+    def observe(sample: int, values: list[Values]) -> tuple[Array, Array]:
+        wanted, given = values[0][result], values[-1]
+        count = position_count(layer, wanted)
+        picks = np.sort(np.random.default_rng(sample).permutation(count)[: math.ceil(rows / samples)])
+        outputs = output_rows(layer, wanted, picks)
+        for skip in skips:
+            outputs -= output_rows(layer, np.broadcast_to(given[skip], wanted.shape), picks)
+        return input_rows(layer, given[source], picks), outputs
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = gather_moments(cohort.advance(taps, samples, observe))
+    if not (np.isfinite(moments.covariance).all() and np.isfinite(moments.cross).all()):
+        raise DataError(
+            f"the calibration data gives NaN or huge values at layer '{unit.name}'; "
+            "check its preprocessing and the model's weights"
+        )
+    return moments
