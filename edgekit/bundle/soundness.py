@@ -25,14 +25,7 @@ def graph_problem(bundle: Bundle) -> str | None:
 
 def _signature(specs: Sequence[TensorSpec]) -> list[object]:
     """Without the ranges of dynamic axes, which only the manifest holds."""
-    return [
-        (
-            spec.name,
-            spec.dtype,
-            spec.shape and [size if isinstance(size, int) else None for size in spec.shape],
-        )
-        for spec in specs
-    ]
+    return [(spec.name, spec.dtype, spec.fixed_sizes) for spec in specs]
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:

@@ -62,6 +62,13 @@ class TensorSpec(Record):
         return tuple(size if isinstance(size, int) else size.usual for size in self.shape or ())
 
     @property
+    def fixed_sizes(self) -> tuple[int | None, ...] | None:
+        """The shape, with None for each dynamic axis."""
+        if self.shape is None:
+            return None
+        return tuple(size if isinstance(size, int) else None for size in self.shape)
+
+    @property
     def is_static(self) -> bool:
         return self.shape is not None and all(isinstance(size, int) for size in self.shape)
 

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from edgekit.arrays import Shape
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.bundle.record import first_problem
 from edgekit.errors import DataError
@@ -57,7 +56,7 @@ def batch_size(spec: TensorSpec) -> int:
     return max(first if isinstance(first, int) else first.least, 1)
 
 
-def picture_axes(shape: Shape) -> tuple[Literal["nchw", "nhwc"], int, int, int] | None:
+def picture_axes(shape: Sequence[int | None]) -> tuple[Literal["nchw", "nhwc"], int, int, int] | None:
     """The layout, and the axes of channels, height and width, if the shape can hold a batch of pictures."""
     if len(shape) == 4 and shape[1] in (1, 3):
         return "nchw", 1, 2, 3
@@ -76,7 +75,7 @@ def _only(inputs: Sequence[TensorSpec]) -> TensorSpec:
 
 
 def _fixed_geometry(spec: TensorSpec) -> dict[str, Any]:
-    sizes = tuple(size if isinstance(size, int) else 0 for size in spec.shape or ())
+    sizes = spec.fixed_sizes or ()
     axes = picture_axes(sizes)
     if axes is None:
         return {}

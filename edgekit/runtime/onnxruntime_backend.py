@@ -1,5 +1,7 @@
 """The `onnxruntime` backend: any standard graph, on any CPU."""
 
+import functools
+import platform
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +10,12 @@ import onnxruntime
 from edgekit.arrays import Array
 from edgekit.bundle import Bundle
 from edgekit.errors import BackendError
+from edgekit.kernels.isa import host_instruction_sets
 from edgekit.runtime.arguments import copy_into
 from edgekit.runtime.cache import Cache
 from edgekit.runtime.session import Placement
 
-REWRITE_VERSION = 1
+REWRITE_VERSION = 2
 """Part of the cache key. Raise it when `onnxruntime_rewrite` changes what it writes."""
 
 _FATAL_ONLY = 4  # Errors arrive as exceptions, and would otherwise be printed too.
@@ -30,8 +33,15 @@ def placements(bundle: Bundle) -> list[Placement]:
     return []
 
 
+@functools.cache
+def products_saturate() -> bool:
+    """On x86 without VNNI, ONNX Runtime adds pairs of uint8 x int8 products in 16 bits."""
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return is_x86 and not any("vnni" in name for isa in host_instruction_sets() for name in isa.features)
+
+
 def open_session(bundle: Bundle, *, threads: int, cache_dir: Path | None) -> "OnnxRuntimeSession":
-    cache, key = Cache(cache_dir), f"onnxruntime {REWRITE_VERSION} {bundle.digest}"
+    cache, key = Cache(cache_dir), f"onnxruntime {REWRITE_VERSION} {products_saturate()} {bundle.digest}"
     rewritten = cache.read(key)
     if rewritten is None:
         from edgekit.runtime.onnxruntime_rewrite import rewrite_bytes  # Importing onnx is slow.
@@ -52,8 +62,6 @@ class OnnxRuntimeSession:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Workers that go on spinning after a call would take cores from the rest of the robot.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # x86 without VNNI saturates uint8 x int8 products. There, this makes the weights uint8 too.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self._session = onnxruntime.InferenceSession(
                 model,

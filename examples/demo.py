@@ -1,0 +1,93 @@
+"""Exports a pretrained ResNet-18 with 2:4 sparsity, runs it on the cpu backend, and measures the result.
+
+The weights come from the Hugging Face Hub (47 MB, once). The photographs are installed with scikit-image and
+scikit-learn.
+"""
+
+import shutil
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+import timm
+import torch
+
+import edgekit
+from edgekit.bundle import compare_output
+from edgekit.profiling.timer import time_calls
+
+MODEL = "resnet18.a1_in1k"
+BUNDLE = Path("demo.edgekit")
+MAX_ERROR = 0.4
+"""Nine photographs are too few to judge top-1 accuracy, so the budget is on the logits' relative error."""
+
+SKIMAGE, SKLEARN = files("skimage") / "data", files("sklearn") / "datasets" / "images"
+FOR_EXPORT = [
+    SKIMAGE / "astronaut.png",
+    SKIMAGE / "hubble_deep_field.jpg",
+    SKIMAGE / "ihc.png",
+    SKIMAGE / "retina.jpg",
+    SKLEARN / "china.jpg",
+    SKLEARN / "flower.jpg",
+]
+HELD_OUT = [SKIMAGE / "chelsea.png", SKIMAGE / "coffee.png", SKIMAGE / "rocket.jpg"]
+
+
+def export() -> None:
+    print(f"Exporting {MODEL} from {len(FOR_EXPORT)} photographs. Budget: a relative error of {MAX_ERROR}.")
+    with tempfile.TemporaryDirectory() as folder:
+        for photograph in FOR_EXPORT:
+            shutil.copy(photograph, folder)
+        report = edgekit.export_model(
+            f"timm:{MODEL}", BUNDLE, calib=folder, sparse24=True, max_error=MAX_ERROR, progress=True
+        )
+    print(
+        f"\nWrote {BUNDLE} in {report.seconds:.0f} s: {report.size_bytes / 1e6:.1f} MB, INT8, "
+        f"with {report.sparse_share:.0%} of its multiply-adds 2:4."
+    )
+
+
+def print_closeness(engine: edgekit.Engine, source: torch.nn.Module) -> None:
+    classes = timm.data.ImageNetInfo()
+    print("\nOn photographs that the export never saw:")
+    print(f"  {'':12} {'error':6} {'source model':24} bundle")
+    for photograph in HELD_OUT:
+        x = engine.preprocess(photograph)
+        expected, actual = source(torch.from_numpy(x)).numpy(), engine(x)
+        names = [classes.index_to_description(y.argmax()).split(",")[0] for y in (expected, actual)]
+        print(
+            f"  {photograph.name:12} {compare_output(expected, actual).error:<6.2f} {names[0]:24} {names[1]}"
+        )
+    print("This shows closeness to the source model. It is not an accuracy on ImageNet.")
+
+
+def print_speed(engine: edgekit.Engine, source: torch.nn.Module) -> None:
+    x = engine.preprocess(HELD_OUT[0])
+    torch.set_num_threads(engine.threads)
+    with edgekit.load(BUNDLE, backend="onnxruntime") as portable:
+        latencies = time_calls(
+            {
+                "source model, PyTorch FP32": lambda: source(torch.from_numpy(x)),
+                "bundle, onnxruntime backend": lambda: portable(x),
+                "bundle, cpu backend": lambda: engine(x),
+            }
+        )
+    print(f"\nMedian time for one picture (threads: {engine.threads}):")
+    for name, latency in latencies.items():
+        print(f"  {name:28} {latency.p50_ms:6.1f} ms")
+
+
+def main() -> None:
+    export()
+    source = timm.create_model(MODEL, pretrained=True).eval()
+    with edgekit.load(BUNDLE, backend="cpu") as engine, torch.inference_mode():
+        print_closeness(engine, source)
+        print_speed(engine, source)
+    print(f"\nTo see what was done to each layer: .venv/bin/edgekit inspect {BUNDLE}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except edgekit.EdgekitError as error:
+        raise SystemExit(f"error: {error}") from None
