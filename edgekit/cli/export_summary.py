@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from edgekit.bundle import open_bundle
 from edgekit.cli.output import counted, print_json, print_line, print_table
 from edgekit.cli.summary import manifest_fields, result_rows
+from edgekit.data import synthetic_inputs
 from edgekit.profiling.timer import time_calls
-from edgekit.runtime import open_engine
-from edgekit.runtime.cache import cache_folder
+from edgekit.runtime import load
 
 if TYPE_CHECKING:
     from edgekit.export import ExportReport
@@ -16,9 +15,8 @@ TIMED_SECONDS = 0.5
 
 
 def print_summary(report: "ExportReport", as_json: bool) -> None:
-    bundle = open_bundle(report.path)
-    inputs = bundle.checks()[0].inputs
-    with open_engine(bundle, cache_dir=cache_folder()) as engine:
+    inputs = synthetic_inputs(report.manifest.inputs, report.manifest.preprocessing)
+    with load(report.path) as engine:
         (latency,) = time_calls({"run": lambda: engine.run(inputs)}, seconds=TIMED_SECONDS).values()
 
     if as_json:
