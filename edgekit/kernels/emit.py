@@ -106,7 +106,12 @@ class Emitter:
 
     @contextmanager
     def loop(
-        self, start: Index, stop: Index, step: int = 1, carried: Sequence[Value] = (), may_be_empty: bool = False
+        self,
+        start: Index,
+        stop: Index,
+        step: int = 1,
+        carried: Sequence[Value] = (),
+        may_be_empty: bool = False,
     ) -> Iterator[Loop]:
         """A loop that tests at its foot, so `start` must be below `stop` unless it `may_be_empty`."""
         before, body, after = self.ir.block, self.ir.append_basic_block(), self.ir.append_basic_block()
@@ -134,6 +139,13 @@ class Emitter:
                 phi.add_incoming(last, foot)
 
     @contextmanager
+    def pieces(self, length: int, most: int) -> Iterator[tuple[Int, int]]:
+        """A loop over equal pieces of `length`. The last overlaps the one before, to end in time."""
+        count = min(length, most)
+        with self.loop(0, length, count) as loop:
+            yield loop.index.at_most(length - count), count
+
+    @contextmanager
     def repeat(self) -> Iterator[Callable[[Value], None]]:
         """An endless loop. Yields a function that leaves it if a condition holds."""
         body, after = self.ir.append_basic_block(), self.ir.append_basic_block()
@@ -149,9 +161,21 @@ class Emitter:
         self.ir.branch(body)
         self.ir.position_at_end(after)
 
+    def number(self, value: int) -> Int:
+        return Int(self, I64(value))
+
+    def scratch(self, size: int) -> Value:
+        """Bytes on the stack."""
+        with self.ir.goto_entry_block():
+            memory = self.ir.alloca(ir.ArrayType(I8, size))
+            memory.align = 64
+        return memory
+
     def at(self, pointer: Value, offset: Index) -> Value:
         """The address `offset` bytes further on."""
-        return self.ir.gep(pointer, [raw(offset)], source_etype=I8)
+        address = self.ir.gep(pointer, [raw(offset)], source_etype=I8)
+        address.type = POINTER  # llvmlite would keep the type of what `pointer` was declared to hold.
+        return address
 
     def load(self, kind: Value, pointer: Value, offset: Index = 0) -> Value:
         return self.ir.load(self.at(pointer, offset), typ=kind, align=1)
@@ -183,11 +207,13 @@ class Emitter:
         kind = ir.ArrayType(I64, len(table))
         stored = ir.GlobalVariable(self.module, kind, self.module.get_unique_name("table"))
         stored.linkage, stored.global_constant, stored.initializer = "private", True, kind(list(table))
-        return Int(self, self.load(I64, self.ir.bitcast(stored, POINTER), index * 8))
+        return Int(self, self.load(I64, stored, index * 8))
+
+    def insert(self, values: Value, scalar: Value, lane: int) -> Value:
+        return self.ir.insert_element(values, scalar, I32(lane))
 
     def splat(self, scalar: Value, count: int) -> Value:
-        single = self.ir.insert_element(vector(scalar.type, 1)(ir.Undefined), scalar, I32(0))
-        return self.shuffle([single], [0] * count)
+        return self.shuffle([self.insert(vector(scalar.type, 1)(ir.Undefined), scalar, 0)], [0] * count)
 
     def shuffle(self, vectors: Sequence[Value], picks: Iterable[int]) -> Value:
         """Picks elements from equally long vectors laid end to end."""
@@ -199,10 +225,10 @@ class Emitter:
         return self.ir.shuffle_vector(vectors[0], second, vector(I32, len(picks))(picks))
 
     def interleave(self, first: Value, second: Value) -> list[Value]:
-        """Of each four elements, a0 b0 a1 b1 in one vector and a2 b2 a3 b3 in another."""
-        count = first.type.count
-        order = [place // 4 * 4 + place % 4 // 2 + place % 2 * count for place in range(count)]
-        return [self.shuffle([first, second], (pick + half for pick in order)) for half in (0, 2)]
+        """Of each 16 bytes, the first halves as a0 b0 a1 b1 ... in one vector, and the rest in another."""
+        count, part = first.type.count, 128 // _bits(first.type.element)
+        order = [place // part * part + place % part // 2 + place % 2 * count for place in range(count)]
+        return [self.shuffle([first, second], (pick + half for pick in order)) for half in (0, part // 2)]
 
     def cast(self, value: Value, element: Value) -> Value:
         """The same bits, as a vector of other elements."""

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgekit.kernels.arithmetic import OPERATIONS
-from edgekit.kernels.emit import F32, I8, I32, Emitter, Index, Int, Value, filled, vector
+from edgekit.kernels.emit import F32, I8, I32, Emitter, Index, Value, filled, vector
 from edgekit.kernels.formula import Formula, Term
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, Layout, Walk, round_up
+from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, Layout, round_up
+from edgekit.kernels.tile import FlatTile, Tile
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,6 @@ class Epilogue:
     def channels(self) -> int:
         """How many are written, and how long a row of constants is."""
         return round_up(self.output.channels, CHANNEL_UNIT)
-
-
-def tile_addresses(pointer: Value, layout: Layout, walk: Walk, first: Int, count: int) -> list[Value]:
-    """The addresses of `count` pixels from `first`, a multiple of it. All are safe to read."""
-    code = first.code
-    step = walk.even_step(count, layout.pixel_pitch if layout.pixels >= count else 0)
-    if step is not None:
-        start = code.at(pointer, walk.offset(first))
-        return [code.at(start, pixel * step) for pixel in range(count)]
-    last = walk.counts[0] * walk.counts[1] * walk.counts[2] - 1
-    return [code.at(pointer, walk.offset((first + pixel).at_most(last))) for pixel in range(count)]
 
 
 def load_codes(code: Emitter, encoding: Encoding, count: int, pointer: Value, offset: Index) -> Value:
@@ -59,14 +49,14 @@ class TileWriter:
     """Finishes blocks of channels for one tile of pixels."""
 
     def __init__(
-        self, isa: InstructionSet, epilogue: Epilogue, pointers: Sequence[Value], first: Int, count: int
+        self, isa: InstructionSet, epilogue: Epilogue, pointers: Sequence[Value], tile: Tile
     ) -> None:
-        self._code, self._isa, self._epilogue, self._first = first.code, isa, epilogue, first
+        self._code, self._isa, self._epilogue, self._tile = tile.code, isa, epilogue, tile
         output = epilogue.output
-        self._outputs = tile_addresses(pointers[0], output, output.walk(), first, count)
+        self._outputs = tile.addresses(pointers[0], output, output.walk())
         self._constants = pointers[1]
         self._operands = [
-            tile_addresses(pointer, layout, layout.broadcast_to(output), first, count)
+            tile.addresses(pointer, layout, layout.broadcast_to(output))
             for pointer, layout in zip(pointers[2:], epilogue.operands, strict=True)
         ]
 
@@ -74,12 +64,14 @@ class TileWriter:
         """`sums[pixel][vector]` are integers or floats, for consecutive channels from `channel`."""
         self._channel = channel
         self._loaded: dict[tuple[Term, int], Value] = {}
-        pixels = self._epilogue.output.pixels
-        in_every_tile = pixels % len(sums) or len(sums)
+        tile, pixels = self._tile, self._epilogue.output.pixels
+        if not isinstance(tile, FlatTile) or pixels % tile.count == 0:
+            self._write_pixels(sums, range(tile.count))
+            return
+        in_every_tile = pixels % tile.count
         self._write_pixels(sums, range(in_every_tile))
-        if in_every_tile < len(sums):
-            with self._code.ir.if_then(self._first.compare("<", pixels - in_every_tile), likely=True):
-                self._write_pixels(sums, range(in_every_tile, len(sums)))
+        with self._code.ir.if_then(tile.first.compare("<", pixels - in_every_tile), likely=True):
+            self._write_pixels(sums, range(in_every_tile, tile.count))
 
     def _write_pixels(self, sums: Sequence[Sequence[Value]], pixels: range) -> None:
         places = [(pixel, column) for pixel in pixels for column in range(len(sums[0]))]

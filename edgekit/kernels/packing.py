@@ -1,4 +1,4 @@
-"""Lays INT8 weights out in the order that the product kernel reads them.
+"""Lays weights out in the order that the product kernel reads them.
 
 The kernel walks through an output pixel's inputs in spans: runs of up to 16 neighbouring bytes, each at a
 fixed offset from the corner of the window. A byte in a span that is not an input gets a weight of zero.
@@ -18,10 +18,11 @@ _CACHE_LINE = 64
 
 
 class Pattern(Enum):
-    DENSE = "dense"
-    SPARSE = "2:4"
+    FLOAT = "float"
+    DENSE = "int8 dense"
+    SPARSE = "int8 2:4"
     """No more than four weights in each eight, which 2:4 implies."""
-    PAIRED = "paired 2:4"
+    PAIRED = "int8 paired 2:4"
     """Sparse, and output channels 2k and 2k+1 keep the same positions."""
 
     @property
@@ -43,6 +44,8 @@ class Packing:
     starts: tuple[int, ...]
     lanes: int
     vectors: int
+    short_sums: bool = False
+    """As for the instruction set."""
     folds_signs: bool = False
     """A negative weight is applied as its magnitude times the complement of the activation. Sparse weights
     are stored as magnitudes, and an index of 8 or more picks a complement."""
@@ -56,11 +59,15 @@ class Packing:
 
     @property
     def masks(self) -> int:
-        return 0 if self.pattern is Pattern.DENSE else self.vectors // self.pattern.rows_per_mask
+        return (
+            self.vectors // self.pattern.rows_per_mask
+            if self.pattern in (Pattern.SPARSE, Pattern.PAIRED)
+            else 0
+        )
 
     @property
     def steps(self) -> int:
-        return self.span // 4 if self.pattern is Pattern.DENSE else 2
+        return 2 if self.masks else self.span // 4
 
     @property
     def span_bytes(self) -> int:
@@ -112,7 +119,7 @@ def pack(spans: Array, packing: Packing) -> Array:
     rows, count, _ = spans.shape
     blocks, share = rows // packing.rows, packing.pattern.rows_per_mask
     parts = []
-    if packing.pattern is Pattern.DENSE:
+    if not packing.masks:
         weights = np.ascontiguousarray(spans).reshape(rows, count, packing.steps, 4)
     else:
         weights, kept = _compress(spans, packing)
@@ -152,7 +159,9 @@ def _may_overflow(weights: Array, signed: bool) -> Array:
 
     if signed:
         return 128 * largest_sum(np.abs(weights)) >= 2**15
-    return 127 * np.maximum(largest_sum(np.maximum(weights, 0)), largest_sum(np.maximum(-weights, 0))) >= 2**15
+    return (
+        127 * np.maximum(largest_sum(np.maximum(weights, 0)), largest_sum(np.maximum(-weights, 0))) >= 2**15
+    )
 
 
 def _masks(spans: Array, pattern: Pattern) -> Array:

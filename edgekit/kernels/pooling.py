@@ -1,23 +1,21 @@
 """Pooling, and the kernel that is only an epilogue."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edgekit.kernels.arithmetic import greater
 from edgekit.kernels.emit import F32, I8, I32, Emitter, Int, Value, vector
-from edgekit.kernels.epilogue import Epilogue, TileWriter, load_codes
+from edgekit.kernels.epilogue import Epilogue, TileWriter, load_codes, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, Layout, round_up
+from edgekit.kernels.tile import FlatTile, block_vectors
 from edgekit.kernels.window import Window
-
-
-def block_vectors(isa: InstructionSet, channels: int) -> int:
-    """How many vectors to handle at once, so that whole blocks make up the padded `channels`."""
-    return max(count for count in (1, 2, 3, 4) if channels // isa.lanes % count == 0)
 
 
 @dataclass(frozen=True)
 class MaxPool:
-    """Codes to codes of the same scale and encoding, without dilation. Its pointers are source, output."""
+    """Keeps the scale and the encoding, and has no dilation. Its pointers are source, output."""
 
     source: Layout
     window: Window
@@ -31,9 +29,13 @@ class MaxPool:
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         source, window = self.source, self.window
         image, row = item // self.output.height, item % self.output.height
-        channels = round_up(source.channels, CHANNEL_UNIT)
-        width = max(width for width in (16, 32, 64) if channels % width == 0)
-        larger = "umax" if source.encoding is Encoding.SHIFTED else "smax"
+        size = round_up(source.channels, CHANNEL_UNIT) * source.encoding.size
+        width = max(width for width in (16, 32, 64) if size % width == 0)
+
+        def larger(a: Value, b: Value) -> Value:
+            if source.encoding is Encoding.FLOAT:
+                return greater(code, code.cast(a, F32), code.cast(b, F32))
+            return code.elementwise("umax" if source.encoding is Encoding.SHIFTED else "smax", a, b)
 
         def positions(axis: int, place: Int, length: int) -> list[Int]:
             # Padding must never win, so a position outside stands in for the edge, which is in the window.
@@ -44,18 +46,14 @@ class MaxPool:
         with code.loop(0, self.output.width) as column:
             offsets = [x * source.pixel_pitch for x in positions(1, column.index, source.width)]
             target = code.at(pointers[1], self.output.offset(image, row, column.index))
-            with code.loop(0, channels, width) as channel:
-                best = None
-                for start in rows:
-                    for offset in offsets:
-                        codes = code.load(vector(I8, width), start, offset + channel.index)
-                        best = codes if best is None else code.elementwise(larger, best, codes)
-                code.store(best, target, channel.index)
+            with code.loop(0, size, width) as part:
+                taps = (code.load(vector(I8, width), y, x + part.index) for y in rows for x in offsets)
+                code.store(functools.reduce(larger, taps), target, part.index)
 
 
 @dataclass(frozen=True)
 class ImageSum:
-    """Each channel's codes summed over the image. Its pointers are the source, then the epilogue's."""
+    """Each channel summed over the image. Its pointers are the source, then the epilogue's."""
 
     source: Layout
     epilogue: Epilogue
@@ -71,17 +69,20 @@ class ImageSum:
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         source, blocks = self.source, self.epilogue.channels // self._width
-        image, channel = item // blocks, item % blocks * self._width
-        zeros = [vector(I32, isa.lanes)(None)] * (self._width // isa.lanes)
+        image, channel, size = item // blocks, item % blocks * self._width, source.encoding.size
+        kind, load, add = (I32, load_codes, code.ir.add)
+        if source.encoding is Encoding.FLOAT:
+            kind, load, add = F32, load_floats, code.ir.fadd
+        zeros = [vector(kind, isa.lanes)(None)] * (self._width // isa.lanes)
         with code.loop(0, source.height, carried=zeros) as rows:
             with code.loop(0, source.width, carried=rows.carried) as columns:
-                pixel = code.at(pointers[0], source.offset(image, rows.index, columns.index) + channel)
+                pixel = code.at(pointers[0], source.offset(image, rows.index, columns.index) + channel * size)
                 columns.carried = [
-                    code.ir.add(total, load_codes(code, source.encoding, isa.lanes, pixel, index * isa.lanes))
+                    add(total, load(code, source.encoding, isa.lanes, pixel, index * isa.lanes * size))
                     for index, total in enumerate(columns.carried)
                 ]
             rows.carried = columns.carried
-        TileWriter(isa, self.epilogue, pointers[1:], image, 1).write([rows.carried], channel)
+        TileWriter(isa, self.epilogue, pointers[1:], FlatTile(image, 1)).write([rows.carried], channel)
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,6 @@ class Pointwise:
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         vectors = block_vectors(isa, self.epilogue.channels)
-        writer = TileWriter(isa, self.epilogue, pointers, item * self._tile, self._tile)
+        writer = TileWriter(isa, self.epilogue, pointers, FlatTile(item * self._tile, self._tile))
         with code.loop(0, self.epilogue.channels, vectors * isa.lanes) as channel:
             writer.write([[vector(F32, isa.lanes)(None)] * vectors] * self._tile, channel.index)

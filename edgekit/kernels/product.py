@@ -1,17 +1,20 @@
-"""INT8 convolutions and matrix products, dense and 2:4.
+"""Convolutions and matrix products: INT8, dense and 2:4, and float32.
 
 Sums are vectors over output channels. A dense step broadcasts four activations to every channel. A sparse
-step uses a byte shuffle to pick, of eight activations, the four that each channel kept.
+step uses a byte shuffle to pick, of eight activations, the four that each channel kept. A float
+step is a dense one whose four bytes are one number.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgekit.kernels.emit import I1, I8, I32, I64, Emitter, Index, Int, Value, filled, vector
-from edgekit.kernels.epilogue import Epilogue, TileWriter, tile_addresses
+from edgekit.kernels.emit import F32, I1, I8, I32, I64, Emitter, Index, Int, Value, filled, vector
+from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
+from edgekit.kernels.isa.base import Steps
 from edgekit.kernels.layout import Encoding, Layout
 from edgekit.kernels.packing import Packing, Pattern
+from edgekit.kernels.tile import FlatTile
 from edgekit.kernels.window import Window
 
 _CACHE_LINE = 64
@@ -40,7 +43,7 @@ class Product:
 
     @property
     def label(self) -> str:
-        return f"int8 {self.packing.pattern.value}"
+        return self.packing.pattern.value
 
     @property
     def _tiles(self) -> int:
@@ -54,15 +57,15 @@ class Product:
         source, weights, starting_sums, *rest = pointers
         packing, tiling, output = self.packing, self.tiling, self.epilogue.output
         panel, tile = item // self._tiles, item % self._tiles
-        first = tile * tiling.pixels
-        corners = self.window.corners(self.source, output)
-        pixels = tile_addresses(source, self.source, corners, first, tiling.pixels)
-        writer = TileWriter(isa, self.epilogue, rest, first, tiling.pixels)
+        place = FlatTile(tile * tiling.pixels, tiling.pixels)
+        pixels = place.addresses(source, self.source, self.window.corners(self.source, output))
+        writer = TileWriter(isa, self.epilogue, rest, place)
         with code.loop(panel * tiling.blocks, (panel + 1) * tiling.blocks) as blocks:
             channel = blocks.index * packing.rows
             if self.groups > 1:
                 group = channel // (self.epilogue.channels // self.groups)
-                pixels = [code.at(pixel, group * (self.source.channels // self.groups)) for pixel in pixels]
+                group_bytes = self.source.channels // self.groups * self.source.encoding.size
+                pixels = [code.at(pixel, group * group_bytes) for pixel in pixels]
             block = code.at(weights, blocks.index * packing.block_bytes)
             sums = self._starting_sums(code, isa, code.at(starting_sums, channel * 4)) * tiling.pixels
             chained: Index = 0
@@ -74,7 +77,8 @@ class Product:
 
     def _starting_sums(self, code: Emitter, isa: InstructionSet, address: Value) -> list[Value]:
         """They cancel the 128 that shifted activations carry, or the 1 that a complement lacks."""
-        kind, columns = vector(I32, isa.lanes), range(self.packing.vectors)
+        kind = vector(F32 if self.packing.pattern is Pattern.FLOAT else I32, isa.lanes)
+        columns = range(self.packing.vectors)
         if self.source.encoding is not Encoding.SHIFTED and not self.packing.folds_signs:
             return [kind(None) for _ in columns]
         return [code.load(kind, address, 4 * isa.lanes * column) for column in columns]
@@ -92,7 +96,9 @@ class Product:
         code, packing = tile.code, self.packing
         # Each tile fetches its share of the next panel, so that memory is never waited for.
         share = -(-packing.block_bytes // (self._tiles * len(packing.starts)))
-        ahead = code.at(block, tile * (share * len(packing.starts)) + self.tiling.blocks * packing.block_bytes)
+        ahead = code.at(
+            block, tile * (share * len(packing.starts)) + self.tiling.blocks * packing.block_bytes
+        )
         with code.loop(*spans, carried=sums, may_be_empty=packing.sorts_spans) as span:
             if self.tiling.panels > 1:
                 for line in range(0, share, _CACHE_LINE)[:_MOST_PREFETCHES_PER_SPAN]:
@@ -103,7 +109,7 @@ class Product:
                 start = code.lookup(packing.starts, span.index)
             inputs = [code.at(pixel, start) for pixel in pixels]
             packed = code.at(block, span.index * packing.span_bytes + packing.header_bytes)
-            add = self._add_dense if packing.pattern is Pattern.DENSE else self._add_sparse
+            add = self._add_sparse if packing.masks else self._add_dense
             add(_Span(code, isa, packing, packed, chain), span.carried, inputs)
         return span.carried
 
@@ -115,10 +121,8 @@ class Product:
                 fours = [isa.broadcast_step(code, address, step) for step in steps]
                 for column in range(packing.vectors):
                     factors = [(four, span.weights(s, column)) for four, s in zip(fours, steps, strict=True)]
-                    if packing.folds_signs:
-                        factors = [fold_signs(code, *pair) for pair in factors]
                     place = pixel * packing.vectors + column
-                    sums[place] = isa.dot(code, sums[place], factors)
+                    sums[place] = span.add_dense(sums[place], factors)
 
     def _add_sparse(self, span: "_Span", sums: list[Value], inputs: list[Value]) -> None:
         code, isa, packing = span.code, span.isa, self.packing
@@ -163,9 +167,19 @@ class _Span:
     def weights(self, step: int, column: int) -> Value:
         packing, width = self.packing, 4 * self.isa.lanes
         # Long chains leave no registers for weights, and the multiply can read them from the cache.
-        reloads = self.isa.short_sums and packing.vectors > 1 and not packing.folds_signs
+        reloads = packing.short_sums and packing.vectors > 1 and not packing.folds_signs
         load = self.code.reload if reloads else self.code.load
-        return load(vector(I8, width), self.address, (packing.masks + step * packing.vectors + column) * width)
+        return load(
+            vector(I8, width), self.address, (packing.masks + step * packing.vectors + column) * width
+        )
+
+    def add_dense(self, sums: Value, factors: Steps) -> Value:
+        code = self.code
+        if self.packing.pattern is Pattern.FLOAT:
+            return code.elementwise("fma", *(code.cast(factor, F32) for factor in factors[0]), sums)
+        if self.packing.folds_signs:
+            factors = [fold_signs(code, *pair) for pair in factors]
+        return self.isa.dot(code, sums, factors)
 
     def indices(self, mask: int) -> tuple[Value, Value]:
         code, width = self.code, 4 * self.isa.lanes

@@ -35,9 +35,9 @@ def state_bytes(threads: int) -> int:
 
 
 def scheduler_module(isa: InstructionSet) -> Value:
-    """Defines `run(state, steps, count, times)` and `assist(state, thread)`.
+    """Defines `run(job)` and `assist(state, thread)`.
 
-    Unless it is null, `times` gets a timespec for the start and one for the end of each step.
+    A job is four words, `state, steps, count, times`, since ctypes takes its time over each argument. Unless it is null, `times` gets a timespec for the start and one for the end of each step.
     """
     module = new_module(isa)
     work = _emit_work(module)
@@ -47,8 +47,8 @@ def scheduler_module(isa: InstructionSet) -> Value:
 
 
 class _State:
-    def __init__(self, code: Emitter) -> None:
-        self._code, self.address = code, code.arguments[0]
+    def __init__(self, code: Emitter, address: Value) -> None:
+        self._code, self.address = code, address
         self.threads = self.read(THREADS)
         self.pieces = self.threads * _PIECES_PER_THREAD
 
@@ -99,7 +99,7 @@ def _emit_work(module: Value) -> Value:
     code = Emitter(module, "work", [POINTER, I64, I64])
     code.function.linkage = "internal"
     _, thread, step = code.arguments
-    state, finished = _State(code), _Variable(code, 0)
+    state, finished = _State(code, code.arguments[0]), _Variable(code, 0)
     base = step * _PIECES_PER_THREAD
     with code.loop(0, state.threads) as turn:
         owner = (thread + turn.index) % state.threads
@@ -121,9 +121,10 @@ def _emit_work(module: Value) -> Value:
 
 
 def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
-    code = Emitter(module, "run", [POINTER, POINTER, I64, POINTER])
-    _, steps, count, times = code.arguments
-    state, pauses = _State(code), _Variable(code, 0)
+    code = Emitter(module, "run", [POINTER])
+    address, steps, times = (code.load(POINTER, code.arguments[0], 8 * word) for word in (0, 1, 3))
+    count = Int(code, code.load(I64, code.arguments[0], 16))
+    state, pauses = _State(code, address), _Variable(code, 0)
 
     def note_time(index: Index) -> None:
         with code.ir.if_then(code.ir.icmp_unsigned("!=", times, POINTER(None)), likely=False):
@@ -161,7 +162,7 @@ def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
 def _emit_assist(module: Value, isa: InstructionSet, work: Value) -> None:
     code = Emitter(module, "assist", [POINTER, I64])
     _, thread = code.arguments
-    state, pauses, unvisited = _State(code), _Variable(code, _PAUSES_BEFORE_SLEEP), _Variable(code, 0)
+    state, pauses, unvisited = _State(code, code.arguments[0]), _Variable(code, _PAUSES_BEFORE_SLEEP), _Variable(code, 0)
     with code.repeat() as leave_if:
         leave_if(state.read(STOP).compare("!=", 0))
         step = state.read(_PIECES_DONE) // state.pieces

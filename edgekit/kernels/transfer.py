@@ -3,12 +3,11 @@
 An outside array is planar (batch, channels, height, width) or, like the arena, has its channels last.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgekit.kernels.arithmetic import clamp
-from edgekit.kernels.emit import F32, I8, Emitter, Index, Int, Value, vector
+from edgekit.kernels.arithmetic import greater, lesser
+from edgekit.kernels.emit import F32, I8, Emitter, Int, Value, filled, vector
 from edgekit.kernels.epilogue import encode, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Encoding, Layout
@@ -36,7 +35,7 @@ class _Transfer:
         layout, size = self.layout, self.layout.encoding.size
         scale = code.load(F32, scale)
         if not self._transposes:
-            with _pieces(code, layout.channels, isa.lanes) as (channel, count):
+            with code.pieces(layout.channels, isa.lanes) as (channel, count):
                 floats = code.at(outside, (item * layout.channels + channel) * 4)
                 stored = code.at(inside, layout.walk().offset(item) + channel * size)
                 self._move(code, isa, scale, [floats], [stored], count, transposed=False)
@@ -44,8 +43,8 @@ class _Transfer:
         image, row = item // layout.height, item % layout.height
         plane = layout.height * layout.width * 4
         with (
-            _pieces(code, layout.channels, _MOST_PLANES_AT_ONCE) as (channel, planes),
-            _pieces(code, layout.width, isa.lanes) as (column, count),
+            code.pieces(layout.channels, _MOST_PLANES_AT_ONCE) as (channel, planes),
+            code.pieces(layout.width, isa.lanes) as (column, count),
         ):
             floats = code.at(
                 outside, (image * layout.channels + channel) * plane + (row * layout.width + column) * 4
@@ -105,7 +104,8 @@ class Import(_Transfer):
             return floats
         whole = code.shuffle([floats], (lane % count for lane in range(isa.lanes)))
         low = 0 if encoding is Encoding.POSITIVE else -128
-        rounded = isa.round(code, clamp(code, code.ir.fdiv(whole, code.splat(scale, isa.lanes)), low, 127))
+        steps = greater(code, code.ir.fdiv(whole, code.splat(scale, isa.lanes)), filled(whole, low))
+        rounded = isa.round(code, lesser(code, steps, filled(whole, 127)))
         return encode(code, code.ir.trunc(code.shuffle([rounded], range(count)), vector(I8, count)), encoding)
 
 
@@ -128,11 +128,3 @@ class Export(_Transfer):
         for plane, address in enumerate(outside):
             picks = range(plane, count * width, width) if transposed else range(count)
             code.store(code.ir.fmul(code.shuffle(pixels, picks), code.splat(scale, count)), address)
-
-
-@contextmanager
-def _pieces(code: Emitter, length: int, most: int) -> Iterator[tuple[Index, int]]:
-    """A loop over equal pieces of `length`. The last overlaps the one before, so none runs past the end."""
-    count = min(length, most)
-    with code.loop(0, length, count) as loop:
-        yield loop.index.at_most(length - count), count

@@ -38,7 +38,12 @@ def convolve(machine, codes, source, window, weights, groups=1, border=(0, 0, 0,
     planner = product_plan.ProductPlanner(machine.isa, source, window, epilogue, weights, groups)
     kernel = choose(planner.candidates())
     constants = planner.constants(kernel)
-    operands = [tensors.store(codes, source), *constants, tensors.blank(epilogue.output), tensors.NO_CONSTANTS]
+    operands = [
+        tensors.store(codes, source),
+        *constants,
+        tensors.blank(epilogue.output),
+        tensors.NO_CONSTANTS,
+    ]
     result = machine.run(kernel, operands, writes=len(operands) - 2)
     np.testing.assert_array_equal(tensors.fetch(result, epilogue.output), expected)
     return kernel
@@ -52,7 +57,9 @@ def test_matches_integer_convolution(machine, pattern, geometry, spare, border, 
     rng, (window, image) = np.random.default_rng(seed), geometry
     groups = int(rng.choice([1, 1, 1, 2, 3]))
     inputs = int(rng.integers(1, 65) if pattern is Pattern.DENSE else rng.choice([12, 16, 32, 44, 48, 64]))
-    outputs = int(rng.integers(1, 50)) * pattern.rows_per_mask if groups == 1 else int(rng.choice([6, 16, 32]))
+    outputs = (
+        int(rng.integers(1, 50)) * pattern.rows_per_mask if groups == 1 else int(rng.choice([6, 16, 32]))
+    )
     encoding = data.draw(st.sampled_from([Encoding.POSITIVE, tensors.signed_encoding(machine.isa)]))
     shape = int(rng.integers(1, 4)), *image, inputs * groups
     source = tensors.layout_of(shape, encoding, np.add(window.pads, spare).tolist(), tight=shape[3] < 16)
@@ -61,7 +68,9 @@ def test_matches_integer_convolution(machine, pattern, geometry, spare, border, 
     codes = tensors.random_codes(rng, source, extreme=rng.random() < 0.5)
 
     def any_of_the_pattern(candidates):
-        return rng.choice([kernel for kernel in candidates if kernel.packing.pattern is pattern] or candidates)
+        return rng.choice(
+            [kernel for kernel in candidates if kernel.packing.pattern is pattern] or candidates
+        )
 
     convolve(machine, codes, source, window, weights, groups, border, any_of_the_pattern)
 

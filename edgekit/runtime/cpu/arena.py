@@ -54,20 +54,31 @@ def plan_arena(operations: Sequence[Operation]) -> Arena:
 
 
 def _assign_slots(operations: Sequence[Operation]) -> dict[Buffer, _Slot]:
-    last_reads = {read: time for time, operation in enumerate(operations) for read in operation.reads}
+    """For each buffer that has memory of its own."""
+    last_uses = {
+        place.root: time
+        for time, operation in enumerate(operations)
+        for place in (*operation.reads, operation.writes)
+        if isinstance(place, Buffer)
+    }
     slots: dict[Buffer, _Slot] = {}
     bordered: list[_Slot] = []
     for time, operation in enumerate(operations):
-        buffer = operation.writes
-        if not isinstance(buffer, Buffer):
+        if not isinstance(operation.writes, Buffer) or operation.writes.root in slots:
             continue
+        buffer = operation.writes.root
+        read = [place.root for place in operation.reads if isinstance(place, Buffer)]
         # Writing over a residual that is read for the last time keeps half as much in cache.
-        free = [slots[other] for other in operation.may_overwrite if last_reads[other] == time]
+        free = [
+            slots[other]
+            for other in operation.may_overwrite
+            if buffer is operation.writes and read.count(other) == 1 and last_uses[other] == time
+        ]
         free += sorted((slot for slot in bordered if slot.last < time), key=lambda slot: -slot.last)
         slot = next((slot for slot in free if slot.layout == buffer.layout), None)
         if slot is None:
             slot = _Slot(buffer.layout, time, time)
             bordered += [slot] * slot.has_border
-        slot.last = last_reads.get(buffer, time)
+        slot.last = last_uses[buffer]
         slots[buffer] = slot
     return slots

@@ -1,6 +1,7 @@
 """From a staged model to a program."""
 
 import io
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,22 +20,29 @@ from edgekit.runtime.cpu.stages import StagedModel
 from edgekit.runtime.onnxruntime_rewrite import rewrite_bytes
 from edgekit.runtime.session import Placement
 
+# In multiply-adds.
+_WORK_PER_VALUE = 16
+_LEAST_WORK_TO_SHARE = 3_000_000
+_LEAST_WORK_FOR_A_SECOND_POOL = 30_000_000
 
-def compile_program(staged: StagedModel, isa: InstructionSet) -> Program:
+
+def compile_program(staged: StagedModel, isa: InstructionSet) -> tuple[Program, memoryview]:
+    """Also returns the constants."""
     linker = _Linker(staged.operations, isa)
     stages = tuple(
         linker.stage(stage) if isinstance(stage, list) else _leftover_stage(staged, stage)
         for stage in staged.stages
     )
-    return Program(
+    program = Program(
         inputs=tuple(map(name_of, staged.model.graph.inputs)),
         outputs=tuple(map(name_of, staged.model.graph.outputs)),
         stages=stages,
         object_code=compile_module(linker.module, isa),
-        constants=linker.constants.getvalue(),
+        constants_size=linker.constants.tell(),
         arena_size=linker.arena.size,
         arena_fills=linker.arena.fills,
     )
+    return program, linker.constants.getbuffer()
 
 
 def placements(staged: StagedModel) -> list[Placement]:
@@ -68,11 +76,16 @@ def _leftover_placements(staged: StagedModel, piece: Piece) -> list[Placement]:
 def _leftover_stage(staged: StagedModel, piece: Piece) -> LeftoverStage:
     model, parts = piece.serialize(), _leftover_placements(staged, piece)
     nodes = tuple(name for part in parts for name in part.nodes)
+    shapes = [value.shape for node in piece.nodes for value in node.outputs]
+    values = sum(math.prod(shape.numpy()) for shape in shapes if shape is not None and shape.is_static())
+    macs = sum(part.macs for part in parts)
     return LeftoverStage(
         rewrite_bytes(model) or model,
         tuple(map(name_of, piece.inputs)),
         tuple(map(name_of, piece.outputs)),
-        Placement(nodes, "onnxruntime", native=False, macs=sum(part.macs for part in parts)),
+        Placement(nodes, "onnxruntime", native=False, macs=macs),
+        # Its threads would compete with ours, which are still spinning.
+        is_small=macs + _WORK_PER_VALUE * values < _LEAST_WORK_FOR_A_SECOND_POOL,
     )
 
 
@@ -97,6 +110,7 @@ class _Linker:
                 if array not in written and constant(array.value) is None
             },
             outputs={name_of(array.value): array.shape for array in written},
+            is_small=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations) < _LEAST_WORK_TO_SHARE,
         )
 
     def _step(self, operation: Operation) -> Step:
@@ -109,7 +123,7 @@ class _Linker:
 
     def _pointer(self, operand: Operand) -> Pointer:
         if isinstance(operand, Buffer):
-            return "arena", self.arena.offsets[operand]
+            return "arena", self.arena.offsets[operand.root] + operand.offset_in_root
         if not isinstance(operand, Outside):
             return self._add_constant(operand)
         fixed = constant(operand.value)

@@ -1,11 +1,12 @@
 """A program that is loaded and ready to run."""
 
+import math
 from collections.abc import Sequence
 from time import perf_counter
 
 import numpy as np
 
-from edgekit.arrays import Array
+from edgekit.arrays import Array, Shape
 from edgekit.errors import BackendError
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.jit import Library
@@ -17,79 +18,95 @@ from edgekit.runtime.session import Placement
 Timings = list[tuple[Placement, float]]
 """Seconds."""
 
+_MOST_VALUES_TO_COPY = 4096
+"""Copying this many takes less time than asking NumPy for an array's address."""
+
 
 class Executor:
     """Runs one call at a time."""
 
-    def __init__(self, program: Program, isa: InstructionSet, threads: int) -> None:
+    def __init__(self, program: Program, constants: Array, isa: InstructionSet, workers: Workers) -> None:
         self._inputs, self._outputs = program.inputs, program.outputs
         self._library = Library(program.object_code, isa)
-        constants, arena = zeroed_bytes(len(program.constants)), zeroed_bytes(program.arena_size)
-        constants[:] = np.frombuffer(program.constants, np.uint8)
+        arena = zeroed_bytes(program.arena_size)
         for start, end, byte in program.arena_fills:
             arena[start:end] = byte
         self._memory = {"constants": constants, "arena": arena}
         self._stages = [
-            _Kernels(stage, self._library, self._memory)
+            _Kernels(stage, self._library, self._memory, workers)
             if isinstance(stage, KernelStage)
-            else _Leftovers(stage, threads)
+            else _Leftovers(stage, workers.threads)
             for stage in program.stages
         ]
 
     def run(
-        self,
-        workers: Workers,
-        inputs: Sequence[Array],
-        out: Sequence[Array] | None = None,
-        timings: Timings | None = None,
+        self, inputs: Sequence[Array], out: Sequence[Array] | None = None, timings: Timings | None = None
     ) -> list[Array]:
-        arrays = dict(zip(self._inputs, inputs, strict=True))
+        arrays = dict(zip(self._inputs, inputs))  # noqa: B905 (the keyword costs a tenth of a small call)
         if out is not None:
             arrays.update(zip(self._outputs, out, strict=True))
         for stage in self._stages:
-            stage.run(workers, arrays, timings)
-        return [arrays[name] for name in self._outputs]
+            stage.run(arrays, timings)
+        return list(map(arrays.__getitem__, self._outputs))
 
 
 class _Kernels:
-    def __init__(self, stage: KernelStage, library: Library, memory: dict[str, Array]) -> None:
+    def __init__(self, stage: KernelStage, library: Library, memory: dict[str, Array], workers: Workers) -> None:
         self._placements = [step.placement for step in stage.steps]
-        self._outputs = stage.outputs
+        shapes = stage.inputs | stage.outputs
+        copies = {
+            name: np.zeros(shape, np.float32)
+            for name, shape in shapes.items()
+            if math.prod(shape) <= _MOST_VALUES_TO_COPY
+        }
+        self._copied_in = [(name, copies[name]) for name in stage.inputs if name in copies]
+        self._copied_out = [(name, copies[name]) for name in stage.outputs if name in copies]
+        self._in_place: list[tuple[int, str, Shape]] = []
         pointers = [pointer for step in stage.steps for pointer in step.pointers]
         self._pointers = np.zeros(len(pointers), np.uint64)
-        shapes = stage.inputs | stage.outputs
-        self._outside = []
         for index, (block, place) in enumerate(pointers):
-            if isinstance(place, str):
-                self._outside.append((index, place, shapes[place]))
-            else:
+            if isinstance(place, int):
                 self._pointers[index] = memory[block].ctypes.data + place
+            elif place in copies:
+                self._pointers[index] = copies[place].ctypes.data
+            else:
+                self._in_place.append((index, place, shapes[place]))
         rows, address = [], self._pointers.ctypes.data
         for step in stage.steps:
             rows.append((library.address(step.function), address, step.items))
             address += 8 * len(step.pointers)
-        self._steps = np.array(rows, np.uint64)
-        self._arguments = self._steps.ctypes.data, len(rows)
+        self._launch = workers.launch(np.array(rows, np.uint64), alone=stage.is_small)
 
-    def run(self, workers: Workers, arrays: dict[str, Array], timings: Timings | None) -> None:
-        for name, shape in self._outputs.items():
+    def run(self, arrays: dict[str, Array], timings: Timings | None) -> None:
+        for name, copy in self._copied_in:
+            copy[...] = _checked(name, arrays[name], copy.shape)
+        for index, name, shape in self._in_place:
             if name not in arrays:
                 arrays[name] = np.empty(shape, np.float32)
-        for index, name, shape in self._outside:
-            array = arrays[name]
-            # The kernels trust their pointers, and a file can misstate what an operator returns.
-            if array.shape != shape or array.dtype != np.float32 or not array.flags.c_contiguous:
-                raise BackendError(
-                    f"'{name}' is {array.dtype} {list(array.shape)}, but the graph implies float32 "
-                    f"{list(shape)}; use backend='onnxruntime'"
-                )
+            array = arrays[name] = np.ascontiguousarray(_checked(name, arrays[name], shape))
             self._pointers[index] = array.ctypes.data
         if timings is None:
-            workers.run(*self._arguments)
-            return
-        times = np.zeros((len(self._placements) + 1, 2), np.int64)
-        workers.run(*self._arguments, times.ctypes.data)
-        timings += zip(self._placements, (np.diff(times, axis=0) @ [1, 1e-9]).tolist(), strict=True)
+            self._launch.run()
+        else:
+            timings += zip(self._placements, self._launch.time_steps(), strict=True)
+        for name, copy in self._copied_out:
+            if name in arrays:
+                _checked(name, arrays[name], copy.shape)[...] = copy
+            else:
+                arrays[name] = copy.copy()
+
+
+_FLOAT = np.dtype(np.float32)
+
+
+def _checked(name: str, array: Array, shape: Shape) -> Array:
+    """The kernels trust their pointers, and a file can misstate what an operator returns."""
+    if array.shape != shape or array.dtype != _FLOAT:
+        raise BackendError(
+            f"'{name}' is {array.dtype} {list(array.shape)}, but the graph implies float32 {list(shape)}; "
+            "use backend='onnxruntime'"
+        )
+    return array
 
 
 class _Leftovers:
@@ -97,9 +114,9 @@ class _Leftovers:
         from edgekit.runtime.onnxruntime_backend import OnnxRuntimeSession  # Most programs never need it.
 
         self._inputs, self._outputs, self._placement = stage.inputs, stage.outputs, stage.placement
-        self._session = OnnxRuntimeSession(stage.model, threads=threads)
+        self._session = OnnxRuntimeSession(stage.model, threads=1 if stage.is_small else threads)
 
-    def run(self, workers: Workers, arrays: dict[str, Array], timings: Timings | None) -> None:
+    def run(self, arrays: dict[str, Array], timings: Timings | None) -> None:
         start = perf_counter()
         results = self._session.run([arrays[name] for name in self._inputs])
         for name, result in zip(self._outputs, results, strict=True):

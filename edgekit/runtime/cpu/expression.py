@@ -86,7 +86,7 @@ class Expression:
     def bounds(self) -> Bounds:
         low, high = self.offset, self.offset
         for atom, gain in self.gains.items():
-            ends = [np.where(gain == 0, 0.0, end) * gain for end in _bounds(atom)]
+            ends = [np.where(gain == 0, 0.0, end) * gain for end in bounds_of(atom)]
             low, high = low + np.minimum(*ends), high + np.maximum(*ends)
         return float(low.min()), float(high.max())
 
@@ -115,7 +115,7 @@ def _arguments(atom: Atom) -> tuple[Expression, ...]:
     return atom.arguments if isinstance(atom, Applied) else ()
 
 
-def _bounds(atom: Atom) -> Bounds:
+def bounds_of(atom: Atom) -> Bounds:
     if isinstance(atom, Buffer):
         return {Encoding.FLOAT: _UNBOUNDED, Encoding.POSITIVE: (0, 127)}.get(atom.encoding, (-128, 127))
     if isinstance(atom, Clamped):

@@ -19,7 +19,7 @@ from edgekit.runtime.cpu.tuning import Chooser
 
 
 @dataclass(frozen=True)
-class Codes:
+class Stored:
     buffer: Buffer
     scale: float
     view: View
@@ -51,23 +51,38 @@ class Lowering:
             self._imported[value, planar] = self._import(value, view)
         return self._imported[value, planar]
 
-    def codes(self, value: ir.Value, planar: bool) -> Codes:
-        """The INT8 codes behind a dequantised value, with its own rows and columns."""
-        if value not in self.tensors and quantised_scale(value) is None:
-            raise UnsupportedError("its input is not symmetric INT8")
+    def stored(self, value: ir.Value, planar: bool) -> Stored:
+        """The value in a buffer with its own rows and columns."""
+        if value in self.tensors:
+            self.settle(value)
         tensor = self.tensor(value, planar)
-        buffer, scale = tensor.expression.as_scaled_atom() or (None, 1.0)
-        if not isinstance(buffer, Buffer) or buffer.encoding is Encoding.FLOAT:
-            raise UnsupportedError("its input is not symmetric INT8")
+        buffer, scale = tensor.as_buffer()
+        assert buffer is not None
         if buffer.grid != tensor.view.grid:
-            buffer = self.store(Tensor(tensor.view, Expression.of(buffer)), to_codes=True)
-        return Codes(buffer, scale, tensor.view)
+            buffer = self.store(
+                Tensor(tensor.view, Expression.of(buffer)), buffer.encoding is not Encoding.FLOAT
+            )
+        return Stored(buffer, scale, tensor.view)
 
-    def store(self, tensor: Tensor, to_codes: bool) -> Buffer:
+    def codes(self, value: ir.Value, planar: bool) -> Stored:
+        """The INT8 codes behind a dequantised value."""
+        if value in self.tensors or quantised_scale(value) is not None:
+            buffer, _ = self.tensor(value, planar).as_buffer()
+            if buffer is not None and buffer.encoding is not Encoding.FLOAT:
+                return self.stored(value, planar)
+        raise UnsupportedError("its input is not symmetric INT8")
+
+    def floats(self, value: ir.Value, planar: bool) -> Stored:
+        held = self.stored(value, planar)
+        if held.buffer.encoding is Encoding.FLOAT:
+            return held
+        return replace(held, buffer=self.store(Tensor(held.view, Expression.of(held.buffer)), to_codes=False))
+
+    def store(self, tensor: Tensor, to_codes: bool, into: Buffer | None = None) -> Buffer:
         """Adds the operation that computes a tensor."""
         compiled, producer = Compiled(tensor.expression, to_codes), tensor.expression.producer
-        encoding = self._encoding(compiled.formula.code_range[0] >= 0) if to_codes else Encoding.FLOAT
-        output = Buffer(tensor.view.grid, tensor.view.channels, encoding)
+        encoding = self.encoding(compiled.formula.code_range[0] >= 0) if to_codes else Encoding.FLOAT
+        output = into or Buffer(tensor.view.grid, tensor.view.channels, encoding)
 
         def build() -> Call:
             layouts = tuple(buffer.layout for buffer in compiled.buffers)
@@ -84,7 +99,7 @@ class Lowering:
                 output,
                 build,
                 macs=producer.macs if producer else 0,
-                may_overwrite=[buffer for buffer in compiled.buffers if buffer not in sources],
+                may_overwrite=compiled.buffers if producer is None or producer.writes_once else (),
             )
         )
         return output
@@ -92,8 +107,7 @@ class Lowering:
     def settle(self, value: ir.Value) -> Tensor:
         """Stores a value now, unless it is already just a buffer and a scale."""
         tensor = self.tensors[value]
-        atom, _ = tensor.expression.as_scaled_atom() or (None, 1.0)
-        if not isinstance(atom, Buffer) or atom.layout.pixels != np.prod(tensor.view.grid):
+        if tensor.as_buffer()[0] is None:
             self.tensors[value] = Tensor(tensor.view, Expression.of(self.store(tensor, to_codes=False)))
         return self.tensors[value]
 
@@ -103,8 +117,8 @@ class Lowering:
             return
         self._exported.add(value)
         tensor = self.settle(value)
-        buffer, scale = tensor.expression.as_scaled_atom() or (None, 1.0)
-        assert isinstance(buffer, Buffer)
+        buffer, scale = tensor.as_buffer()
+        assert buffer is not None
         if tensor.view.planar and buffer.grid[0] != tensor.view.grid[0]:
             buffer = self.store(Tensor(tensor.view, Expression.of(buffer)), to_codes=False)
         outside = Outside(value, tensor.view.shape)
@@ -122,7 +136,7 @@ class Lowering:
         if scale is not None:
             nodes = quantising_pair(value)
             unrounded = operand(nodes[0], 0)
-            encoding = self._encoding(is_op(unrounded.producer(), "Relu"))
+            encoding = self.encoding(is_op(unrounded.producer(), "Relu"))
             # Rounding twice changes nothing, and ONNX Runtime fuses its own nodes with the pair.
             value, nodes = (unrounded, nodes) if unrounded.is_graph_input() else (value, [])
         buffer = Buffer(view.grid, view.channels, encoding, is_tight=view.channels < CHANNEL_UNIT)
@@ -134,7 +148,7 @@ class Lowering:
         self.work.append(Operation(nodes, [outside], buffer, build))
         return Tensor(view, Expression.of(buffer).scaled(scale or 1))
 
-    def _encoding(self, is_positive: bool) -> Encoding:
+    def encoding(self, is_positive: bool) -> Encoding:
         if is_positive:
             return Encoding.POSITIVE
         return Encoding.SHIFTED if self.isa.unsigned_activations else Encoding.SIGNED

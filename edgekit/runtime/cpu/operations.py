@@ -1,5 +1,6 @@
 """What a graph is lowered to: operations on buffers, whose layouts are settled only at the end."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -28,16 +29,43 @@ class Buffer:
     encoding: Encoding
     is_tight: bool = False
     """Whether pixels lie without gaps, which only a writer of single channels can manage."""
+    least_room: int = 0
     border: tuple[int, int, int, int] = (0, 0, 0, 0)
+    parent: "Buffer | None" = None
+    first_channel: int = 0
+    """A buffer with a parent is some of the parent's channels, and has no memory of its own."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.grid) * self.channels
+
+    @property
+    def root(self) -> "Buffer":
+        return self if self.parent is None else self.parent.root
+
+    @property
+    def offset_in_root(self) -> int:
+        if self.parent is None:
+            return 0
+        return self.parent.offset_in_root + self.first_channel * self.encoding.size
+
+    def part(self, first_channel: int, channels: int) -> "Buffer":
+        return Buffer(self.grid, channels, self.encoding, parent=self, first_channel=first_channel)
+
+    def adopt(self, child: "Buffer", first_channel: int) -> None:
+        """Whatever writes the child will write it here."""
+        self.widen_border(child.border)
+        child.parent, child.first_channel = self, first_channel
 
     def widen_border(self, pads: tuple[int, int, int, int]) -> None:
-        above, left, below, right = map(max, self.border, pads)
-        self.border = above, left, below, right
+        above, left, below, right = map(max, self.root.border, pads)
+        self.root.border = above, left, below, right
 
     @property
     def layout(self) -> Layout:
-        room = self.channels if self.is_tight else round_up(self.channels, CHANNEL_UNIT)
-        return Layout(*self.grid, self.channels, self.encoding, room, self.border)
+        root = self.root
+        room = root.channels if root.is_tight else round_up(max(root.channels, root.least_room), CHANNEL_UNIT)
+        return Layout(*self.grid, self.channels, self.encoding, room, root.border)
 
 
 @dataclass(frozen=True)
@@ -46,6 +74,10 @@ class Outside:
 
     value: ir.Value
     shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 Operand: TypeAlias = Buffer | Outside | Array
@@ -73,3 +105,5 @@ class Producer:
     high: float
     """Bounds on its sums."""
     macs: int = 0
+    writes_once: bool = True
+    """False if tiles can overlap. The output then cannot take the place of an operand."""

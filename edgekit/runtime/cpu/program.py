@@ -23,6 +23,8 @@ class KernelStage:
     steps: tuple[Step, ...]
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
+    is_small: bool
+    """Whether waking other threads would take longer than they could save."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class LeftoverStage:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     placement: Placement
+    is_small: bool
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,6 @@ class Program:
     outputs: tuple[str, ...]
     stages: tuple[KernelStage | LeftoverStage, ...]
     object_code: bytes
-    constants: bytes
+    constants_size: int
     arena_size: int
     arena_fills: list[tuple[int, int, int]]

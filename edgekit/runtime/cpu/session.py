@@ -2,13 +2,16 @@
 
 import functools
 import hashlib
+import operator
 import os
 import pickle
 import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
 import llvmlite
+import numpy as np
 
 from edgekit.arrays import Array, Shape
 from edgekit.bundle import Bundle
@@ -16,6 +19,7 @@ from edgekit.errors import BackendError
 from edgekit.kernels.isa import InstructionSet
 from edgekit.runtime.cache import Cache
 from edgekit.runtime.cpu.executor import Executor, Timings
+from edgekit.runtime.cpu.memory import zeroed_bytes
 from edgekit.runtime.cpu.program import Program
 from edgekit.runtime.cpu.workers import Workers
 
@@ -23,23 +27,30 @@ MOST_SHAPES = 4
 """Each keeps its own packed weights and arena, so the least recently used is dropped beyond this."""
 
 
+_sessions: "weakref.WeakSet[CpuSession]" = weakref.WeakSet()
+_shape_of = operator.attrgetter("shape")
+
+
 class CpuSession:
     def __init__(self, bundle: Bundle, isa: InstructionSet, threads: int, cache: Cache) -> None:
-        self._bundle, self._isa, self._threads, self._cache = bundle, isa, threads, cache
+        self._bundle, self._isa, self._cache = bundle, isa, cache
         self._executors: dict[tuple[Shape, ...], Executor] = {}
+        self._latest: tuple[tuple[Shape, ...], Executor] | None = None
         self._is_closed = False
-        self._start()
+        self._lock = threading.Lock()
+        self._workers = Workers(isa, threads)
+        _sessions.add(self)
         if all(spec.is_static for spec in bundle.manifest.inputs):
             self._executor(usual_shapes(bundle))
 
     def run(
         self, inputs: Sequence[Array], out: Sequence[Array] | None = None, timings: Timings | None = None
     ) -> list[Array]:
-        if self._workers.process != os.getpid():
-            self._start()
+        shapes = tuple(map(_shape_of, inputs))
         with self._lock:
-            executor = self._executor(tuple([array.shape for array in inputs]))
-            return executor.run(self._workers, inputs, out, timings)
+            latest = self._latest
+            executor = latest[1] if latest and latest[0] == shapes else self._executor(shapes)
+            return executor.run(inputs, out, timings)
 
     def time_layers(self, inputs: Sequence[Array]) -> Timings:
         """Runs once, and returns the seconds that each kernel and each piece for ONNX Runtime took."""
@@ -49,40 +60,53 @@ class CpuSession:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed = True
+            self._is_closed, self._latest = True, None
             self._executors.clear()
             self._workers.close()
 
-    def _start(self) -> None:
-        """Also after a fork, which copies neither the helpers nor whichever thread held the lock."""
-        self._lock = threading.Lock()
-        self._workers = Workers(self._isa, self._threads)
+    def _after_fork(self) -> None:
+        """A fork copies neither the helpers nor whichever thread held the lock."""
+        self._lock, self._latest = threading.Lock(), None
+        self._workers.were_lost = True
 
     def _executor(self, shapes: tuple[Shape, ...]) -> Executor:
+        if self._is_closed:
+            raise BackendError("the engine is closed; load it again")
+        if self._workers.were_lost:
+            self._workers.start()
         executor = self._executors.pop(shapes, None)
         if executor is None:
-            if self._is_closed:
-                raise BackendError("the engine is closed; load it again")
             if len(self._executors) == MOST_SHAPES:
                 del self._executors[next(iter(self._executors))]
-            executor = Executor(self._program(shapes), self._isa, self._threads)
-        self._executors[shapes] = executor
+            executor = Executor(*self._program(shapes), self._isa, self._workers)
+        self._executors[shapes], self._latest = executor, (shapes, executor)
         return executor
 
-    def _program(self, shapes: tuple[Shape, ...]) -> Program:
+    def _program(self, shapes: tuple[Shape, ...]) -> tuple[Program, Array]:
+        """With its constants."""
         key = cache_key("program", self._bundle, self._isa, shapes)
-        program: Program
-        if stored := self._cache.read(key):
-            program = pickle.loads(stored)  # As trusted as the machine code inside it.
-            return program
-        from edgekit.runtime.cpu.compiler import compile_program  # Importing onnx is slow.
-        from edgekit.runtime.cpu.stages import stage_model
-        from edgekit.runtime.cpu.tuning import Tuner
+        stored = self._cache.read(key)
+        if stored is None:
+            from edgekit.runtime.cpu.compiler import compile_program  # Importing onnx is slow.
+            from edgekit.runtime.cpu.stages import stage_model
+            from edgekit.runtime.cpu.tuning import Tuner
 
-        staged = stage_model(self._bundle.model_bytes(), shapes, self._isa, Tuner(self._isa))
-        program = compile_program(staged, self._isa)
-        self._cache.write(key, pickle.dumps(program))
-        return program
+            model = stage_model(self._bundle.model_bytes(), shapes, self._isa, Tuner(self._isa))
+            compiled, weights = compile_program(model, self._isa)
+            stored = pickle.dumps(compiled) + weights
+            self._cache.write(key, stored)
+        program: Program = pickle.loads(stored)  # As trusted as the machine code inside it.
+        constants = zeroed_bytes(program.constants_size)
+        constants[:] = np.frombuffer(stored, np.uint8)[len(stored) - program.constants_size :]
+        return program, constants
+
+
+def _restart_sessions() -> None:
+    for session in _sessions:
+        session._after_fork()
+
+
+os.register_at_fork(after_in_child=_restart_sessions)
 
 
 def usual_shapes(bundle: Bundle) -> tuple[Shape, ...]:

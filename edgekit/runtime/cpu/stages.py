@@ -33,7 +33,9 @@ class StagedModel:
         return [operation for stage in self.stages if isinstance(stage, list) for operation in stage]
 
 
-def stage_model(model_bytes: bytes, shapes: Sequence[Shape], isa: InstructionSet, choose: Chooser = best_guess) -> StagedModel:
+def stage_model(
+    model_bytes: bytes, shapes: Sequence[Shape], isa: InstructionSet, choose: Chooser = best_guess
+) -> StagedModel:
     model = _with_shapes(read_model(model_bytes), shapes)
     lowering, reasons = lower_graph(model.graph, isa, choose)
     wanted: dict[_Datum, None] = dict.fromkeys(model.graph.outputs)
@@ -56,7 +58,7 @@ def stage_model(model_bytes: bytes, shapes: Sequence[Shape], isa: InstructionSet
 
 
 def _datum(place: Buffer | Outside) -> _Datum:
-    return place.value if isinstance(place, Outside) else place
+    return place.value if isinstance(place, Outside) else place.root
 
 
 def _by_turn(work: Sequence[Operation | ir.Node]) -> dict[int, list[Operation | ir.Node]]:
@@ -70,7 +72,8 @@ def _by_turn(work: Sequence[Operation | ir.Node]) -> dict[int, list[Operation | 
             reads, writes, parity = [_datum(read) for read in item.reads], [_datum(item.writes)], 0
         else:
             reads, writes, parity = all_inputs(item), item.outputs, 1
-        turn = max((ready.get(read, 0) for read in reads), default=0)
+        # The parts of a buffer are written in order, because one may spill into the next.
+        turn = max(ready.get(datum, 0) for datum in (*reads, *writes))
         turn += turn % 2 != parity
         ready |= dict.fromkeys(writes, turn)
         turns[turn].append(item)

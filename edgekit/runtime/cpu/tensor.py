@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edgekit.arrays import Shape
 from edgekit.runtime.cpu.expression import Expression
-from edgekit.runtime.cpu.operations import Grid, UnsupportedError
+from edgekit.runtime.cpu.operations import Buffer, Grid, UnsupportedError
 
 MOST_ELEMENTS = 2**31
 
@@ -48,3 +48,10 @@ class Tensor:
     expression: Expression
     nodes: tuple[ir.Node, ...] = ()
     """Those that the expression stands for, and that no operation has computed yet."""
+
+    def as_buffer(self) -> tuple[Buffer | None, float]:
+        """The buffer and its scale, if the tensor is no more than that."""
+        atom, scale = self.expression.as_scaled_atom() or (None, 1.0)
+        if isinstance(atom, Buffer) and math.prod(atom.grid) == math.prod(self.view.grid):
+            return atom, scale
+        return None, 1.0

@@ -53,7 +53,7 @@ class Tuner:
 
 
 def _shortlist(candidates: list[Product]) -> list[Product]:
-    """A few tiles of the likeliest pattern, and one of each other, since CPUs differ in what a shuffle costs."""
+    """A few tiles of the likeliest pattern, and one of each other: CPUs differ in what shuffles cost."""
     by_pattern: dict[object, list[Product]] = {}
     for kernel in candidates:
         by_pattern.setdefault(kernel.packing.pattern, []).append(kernel)

@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
-import os
 import threading
 import weakref
+
+import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.kernels import scheduler
@@ -12,33 +13,61 @@ from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.jit import Library, compile_module
 from edgekit.runtime.cpu.memory import zeroed_bytes
 
-_ADDRESS, _COUNT = ctypes.c_void_p, ctypes.c_int64
+_ADDRESS = ctypes.c_void_p
 _libc = ctypes.CDLL(None)
+
+
+class Launch:
+    """Steps that are ready to run. The GIL is released while they do."""
+
+    def __init__(self, library: Library, state: Array, steps: Array) -> None:
+        self._held = state, steps
+        self._job = np.array([state.ctypes.data, steps.ctypes.data, len(steps), 0], np.uint64)
+        function = ctypes.CFUNCTYPE(None)(library.address("run"))
+        self.run = functools.partial(function, _ADDRESS(self._job.ctypes.data))
+
+    def time_steps(self) -> list[float]:
+        """Runs them, and returns the seconds that each took."""
+        times = np.zeros((int(self._job[2]) + 1, 2), np.int64)
+        try:
+            self._job[3] = times.ctypes.data
+            self.run()
+        finally:
+            self._job[3] = 0
+        return list(map(float, np.diff(times, axis=0) @ [1, 1e-9]))
 
 
 class Workers:
     """`threads` counts the caller. One run at a time; helpers sleep soon after it ends."""
 
     def __init__(self, isa: InstructionSet, threads: int) -> None:
-        self.process = os.getpid()
-        library = _scheduler(isa)
-        self._run = ctypes.CFUNCTYPE(None, _ADDRESS, _ADDRESS, _COUNT, _ADDRESS)(library.address("run"))
-        assist = ctypes.CFUNCTYPE(None, _ADDRESS, _COUNT)(library.address("assist"))
-        state = zeroed_bytes(scheduler.state_bytes(threads)).view("int64")
-        state[scheduler.THREADS // 8] = threads
-        self._state = state.ctypes.data
-        _libc.sem_init(_ADDRESS(self._state + scheduler.SEMAPHORE), 0, 0)
-        helpers = [
-            threading.Thread(target=assist, args=(self._state, index), name=f"edgekit-{index}", daemon=True)
-            for index in range(1, threads)
+        self.threads = threads
+        self._library = _scheduler(isa)
+        self._state = zeroed_bytes(scheduler.state_bytes(threads)).view(np.int64)
+        self._alone = zeroed_bytes(scheduler.state_bytes(1)).view(np.int64)
+        self._alone[scheduler.THREADS // 8] = 1
+        self._helpers: list[threading.Thread] = []
+        self.close = weakref.finalize(self, _stop, self._state, self._helpers)
+        self.start()
+
+    def start(self) -> None:
+        """Also after a fork, which copies the helpers' state, perhaps in mid-run, but not the helpers."""
+        self.were_lost = False
+        address = self._state.ctypes.data
+        self._state[:] = 0
+        self._state[scheduler.THREADS // 8] = self.threads
+        _libc.sem_init(_ADDRESS(address + scheduler.SEMAPHORE), 0, 0)
+        assist = ctypes.CFUNCTYPE(None, _ADDRESS, ctypes.c_int64)(self._library.address("assist"))
+        self._helpers[:] = [
+            threading.Thread(target=assist, args=(address, index), name=f"edgekit-{index}", daemon=True)
+            for index in range(1, self.threads)
         ]
-        self.close = weakref.finalize(self, _stop, state, helpers)
-        for helper in helpers:
+        for helper in self._helpers:
             helper.start()
 
-    def run(self, steps: int, count: int, times: int | None = None) -> None:
-        """Takes the addresses that `scheduler_module` describes, and releases the GIL."""
-        self._run(self._state, steps, count, times)
+    def launch(self, steps: Array, alone: bool) -> Launch:
+        """`steps` has the rows that the scheduler describes."""
+        return Launch(self._library, self._alone if alone else self._state, steps)
 
 
 @functools.cache

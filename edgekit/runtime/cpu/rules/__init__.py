@@ -1,18 +1,20 @@
 """For each ONNX operator that has a kernel, the rule that lowers it."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
+from edgekit.graph.nodes import is_op
 from edgekit.kernels.isa import InstructionSet
 from edgekit.runtime.cpu.leftovers import all_inputs
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import UnsupportedError
-from edgekit.runtime.cpu.rules import elementwise, layers, views
+from edgekit.runtime.cpu.rules import channels, elementwise, heads, layers, norms, pools, resampling, views
 from edgekit.runtime.cpu.tensor import Tensor
 from edgekit.runtime.cpu.tuning import Chooser
 
-Rule = Callable[[Lowering, ir.Node], Tensor]
+Rule = Callable[[Lowering, ir.Node], Tensor | list[Tensor]]
 
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(elementwise.FUNCTIONS, elementwise.lower),
@@ -21,12 +23,21 @@ _RULES: dict[str, Rule] = {
     "Conv": layers.convolution,
     "Gemm": layers.matrix_product,
     "MatMul": layers.matrix_product,
-    "MaxPool": layers.max_pool,
-    "GlobalAveragePool": layers.global_average_pool,
+    "ConvTranspose": layers.transposed_convolution,
+    "MaxPool": pools.max_pool,
+    "AveragePool": pools.average_pool,
+    "GlobalAveragePool": pools.global_average_pool,
+    "Concat": channels.concatenate,
+    "Split": channels.split,
+    "Slice": channels.slice_channels,
+    "Resize": resampling.resize,
+    "DepthToSpace": resampling.depth_to_space,
+    "LayerNormalization": norms.layer_norm,
+    "Softmax": norms.softmax,
     **dict.fromkeys(("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), views.reshape),
     "Transpose": views.transpose,
 }
-_WORTH_AN_IMPORT = ("Conv", "Gemm", "MatMul")
+_WORTH_AN_IMPORT = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LayerNormalization")
 _MOST_FUSED_NODES = 24
 
 
@@ -35,31 +46,37 @@ def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[
     lowering, left_out = Lowering(isa, choose), {}
     for node in graph:
         try:
-            tensor = _rule(lowering, node)(lowering, node)
+            results = _lower(lowering, node)
         except UnsupportedError as reason:
             left_out[node] = str(reason)
             for value in all_inputs(node):
                 lowering.export(value)
             lowering.work.append(node)
             continue
-        output = node.outputs[0]
-        lowering.tensors[output] = tensor
-        is_shared = tensor.expression.producer is not None and len(set(_final_readers(output))) > 1
-        if is_shared or len(tensor.nodes) > _MOST_FUSED_NODES:
-            lowering.settle(output)
-        if output.is_graph_output():
-            lowering.export(output)
+        for output, tensor in zip(
+            node.outputs, results if isinstance(results, list) else [results], strict=False
+        ):
+            lowering.tensors[output] = tensor
+            is_shared = tensor.expression.producer is not None and len(set(_final_readers(output))) > 1
+            if is_shared or len(tensor.nodes) > _MOST_FUSED_NODES:
+                lowering.settle(output)
+            if output.is_graph_output():
+                lowering.export(output)
     return lowering, left_out
 
 
-def _rule(lowering: Lowering, node: ir.Node) -> Rule:
+def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
+    if is_op(node, "Reshape"):
+        # The nodes before it were left to ONNX Runtime, and are dropped once nothing needs them.
+        with contextlib.suppress(UnsupportedError):
+            return heads.attend(lowering, node)
     if node.domain != "" or node.op_type not in _RULES:
         raise UnsupportedError(f"there is no kernel for {node.op_type}")
-    if any(extra.uses() or extra.is_graph_output() for extra in node.outputs[1:]):
+    if node.op_type != "Split" and any(extra.uses() or extra.is_graph_output() for extra in node.outputs[1:]):
         raise UnsupportedError("its second output is used")
     if node.op_type not in _WORTH_AN_IMPORT and not any(value in lowering.tensors for value in node.inputs):
         raise UnsupportedError("its input is not on the kernels' side")
-    return _RULES[node.op_type]
+    return _RULES[node.op_type](lowering, node)
 
 
 def _final_readers(value: ir.Value) -> Iterator[ir.Node | ir.Value]:

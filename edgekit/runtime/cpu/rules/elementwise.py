@@ -10,7 +10,7 @@ from edgekit.arrays import Array
 from edgekit.graph.nodes import attribute, constant, operand, optional_operand
 from edgekit.runtime.cpu.expression import Expression, apply
 from edgekit.runtime.cpu.lowering import Lowering, symmetric_scale
-from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
+from edgekit.runtime.cpu.operations import UnsupportedError
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _number = Expression.constant
@@ -41,6 +41,33 @@ def _hard_sigmoid(x: Expression, slope: float, middle: float) -> Expression:
     return (x.scaled(slope) + _number(middle)).clamped(0, 1)
 
 
+def _tanh(x: Expression) -> Expression:
+    return _sigmoid(x.scaled(2)).scaled(2) + _number(-1)
+
+
+def _erf(x: Expression) -> Expression:
+    return apply("erf", x, bounds=(-1, 1))
+
+
+def _gelu(node: ir.Node, x: Expression) -> Expression:
+    if attribute(node, "approximate", "none") == "none":
+        return x * (_erf(x.scaled(0.5**0.5)).scaled(0.5) + _number(0.5))
+    return x * _sigmoid(x * ((x * x).scaled(0.044715) + _number(1)).scaled(2 * math.sqrt(2 / math.pi)))
+
+
+def _elu(node: ir.Node, x: Expression) -> Expression:
+    below = apply("exp", x.clamped(-math.inf, 0), bounds=(0, 1)) + _number(-1)
+    return x.clamped(0, math.inf) + below.scaled(attribute(node, "alpha", 1.0))
+
+
+def _batch_norm(node: ir.Node, x: Expression) -> Expression:
+    gain, shift, mean, variance = (constant(value) for value in node.inputs[1:])
+    if gain is None or shift is None or mean is None or variance is None or attribute(node, "training_mode"):
+        raise UnsupportedError("its statistics are not constant")
+    gain = gain / np.sqrt(variance.astype(np.float64) + attribute(node, "epsilon", 1e-5))
+    return x.scaled(gain) + _number(shift - mean * gain)
+
+
 def _leaky(x: Expression, slope: Expression) -> Expression:
     return x * slope + x.clamped(0, math.inf) * (_number(1) + slope.scaled(-1))
 
@@ -54,6 +81,12 @@ FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "Clip": _clip,
     "LeakyRelu": lambda node, x: _leaky(x, _number(attribute(node, "alpha", 0.01))),
     "PRelu": lambda node, x, slope: _leaky(x, slope),
+    "Neg": lambda node, x: x.scaled(-1),
+    "BatchNormalization": _batch_norm,
+    "Tanh": lambda node, x: _tanh(x),
+    "Erf": lambda node, x: _erf(x),
+    "Gelu": _gelu,
+    "Elu": _elu,
     "Sigmoid": lambda node, x: _sigmoid(x),
     "HardSigmoid": lambda node, x: _hard_sigmoid(
         x, attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
@@ -63,12 +96,13 @@ FUNCTIONS: dict[str, Callable[..., Expression]] = {
 
 
 def lower(lowering: Lowering, node: ir.Node) -> Tensor:
-    values = [operand(node, index) for index in range(1 if node.op_type == "Clip" else len(node.inputs))]
+    has_parameters = node.op_type in ("Clip", "BatchNormalization")
+    values = [operand(node, index) for index in range(1 if has_parameters else len(node.inputs))]
     held = [lowering.tensors[value] for value in values if value in lowering.tensors]
     if not held or any(value.dtype != ir.DataType.FLOAT for value in values):
         raise UnsupportedError("its inputs are not float32 tensors on the kernels' side")
     widest = max(held, key=lambda tensor: math.prod(tensor.view.shape)).view
-    view = View(lowering.shape(node.outputs[0]), widest.planar)
+    view = View(lowering.shape(node.outputs[0]), widest.planar or node.op_type == "BatchNormalization")
     tensors: list[Tensor] = []
     for value in values:
         tensor = _operand(lowering, value, view)
@@ -84,7 +118,7 @@ def lower(lowering: Lowering, node: ir.Node) -> Tensor:
 def _operand(lowering: Lowering, value: ir.Value, view: View) -> Tensor:
     """The value as an expression over the pixels and channels of `view`."""
     fixed = constant(value)
-    if fixed is not None and (row := _per_channel(fixed, view)) is not None:
+    if fixed is not None and (row := per_channel(fixed, view)) is not None:
         return Tensor(view, Expression.constant(row))
     own = View(lowering.shape(value), view.planar)
     if own.shape == view.shape:
@@ -94,13 +128,13 @@ def _operand(lowering: Lowering, value: ir.Value, view: View) -> Tensor:
         raise UnsupportedError("kernels do not broadcast these shapes")
     # A broadcast finds its pixel by image, row and column, so the operand must be stored by those.
     tensor = lowering.tensor(value, view.planar)
-    buffer, _ = tensor.expression.as_scaled_atom() or (None, 1.0)
-    if isinstance(buffer, Buffer) and buffer.grid == own.grid:
+    buffer, _ = tensor.as_buffer()
+    if buffer is not None and buffer.grid == own.grid:
         return tensor
     return Tensor(own, Expression.of(lowering.store(tensor, to_codes=False)))
 
 
-def _per_channel(array: Array, view: View) -> Array | None:
+def per_channel(array: Array, view: View) -> Array | None:
     """The finite values of a constant that varies by channel at most."""
     shape = (1,) * (len(view.shape) - array.ndim) + array.shape
     fits = array.size == shape[view.channel_axis] and array.size in (1, view.channels)
@@ -119,8 +153,8 @@ def quantise(lowering: Lowering, node: ir.Node) -> Tensor:
     if output.is_graph_output() or any(symmetric_scale(reader) is None for reader in output.consumers()):
         raise UnsupportedError("its codes are used without being dequantised")
     tensor = lowering.tensors[operand(node, 0)]
-    buffer, held_scale = tensor.expression.as_scaled_atom() or (None, 1.0)
-    if not isinstance(buffer, Buffer) or buffer.encoding.size != 1 or held_scale != scale:
+    buffer, held_scale = tensor.as_buffer()
+    if buffer is None or buffer.encoding.size != 1 or held_scale != scale:
         scaled = Tensor(tensor.view, tensor.expression.scaled(1 / scale), (*tensor.nodes, node))
         buffer = lowering.store(scaled, to_codes=True)
     return Tensor(tensor.view, Expression.of(buffer))

@@ -1,160 +1,106 @@
-"""Convolutions, matrix products and pooling."""
+"""Convolutions and matrix products."""
 
 import math
 
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.arrays import Array, Shape
-from edgekit.graph.nodes import attribute, constant, is_op, operand, optional_operand
+from edgekit.arrays import Array
+from edgekit.graph.nodes import attribute, operand
+from edgekit.kernels import depthwise
 from edgekit.kernels.epilogue import Epilogue
-from edgekit.kernels.layout import Encoding
-from edgekit.kernels.pooling import ImageSum, MaxPool
 from edgekit.kernels.product_plan import ProductPlanner
 from edgekit.kernels.window import Window
 from edgekit.runtime.cpu.expression import Expression
-from edgekit.runtime.cpu.lowering import Codes, Lowering
-from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Producer, UnsupportedError
+from edgekit.runtime.cpu.lowering import Lowering, Stored
+from edgekit.runtime.cpu.operations import Call, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules.parameters import bias_of, weights_of, window_of
+from edgekit.runtime.cpu.rules.resampling import spread_channels
 from edgekit.runtime.cpu.tensor import Tensor, View
 
-_MOST_SUM = 2**31 - 1
-_MOST_POOL_TAPS = 256
+MOST_SUM = 2**31 - 1
 
 
 def convolution(lowering: Lowering, node: ir.Node) -> Tensor:
-    weights, scales = _int8_weights(node, output_axis=0)
+    weights, scales = weights_of(node, output_axis=0)
     shape, groups = lowering.shape(operand(node, 0)), attribute(node, "group", 1)
     if weights.ndim != len(shape) or weights.shape[1] * groups != shape[1] or len(weights) % groups:
         raise UnsupportedError("its weights do not match its input")
-    window, view = _window(node, shape, weights.shape[2:])
+    window, view = window_of(node, shape, weights.shape[2:])
     weights = weights.reshape(*weights.shape[:2], *window.size)
-    source = lowering.codes(operand(node, 0), planar=True)
-    source.buffer.widen_border(window.pads)
-    sums = _product(lowering, source, window, weights, groups, view)
-    return Tensor(view.with_channels(len(weights)), sums.scaled(scales) + _bias(node, len(weights)), (node,))
+    sums = weighted_sums(lowering, _source(lowering, node, weights, True), window, weights, groups, view)
+    return Tensor(
+        view.with_channels(len(weights)), sums.scaled(scales) + bias_of(node, len(weights)), (node,)
+    )
+
+
+def transposed_convolution(lowering: Lowering, node: ir.Node) -> Tensor:
+    """As one plain convolution for each phase of the stride, whose results are then woven together."""
+    weights, scales = weights_of(node, output_axis=1)
+    shape, output = lowering.shape(operand(node, 0)), lowering.shape(node.outputs[0])
+    strides, pads = attribute(node, "strides", [1, 1]), attribute(node, "pads", [0] * 4)
+    is_plain = attribute(node, "group", 1) == 1 and set(attribute(node, "dilations", [1])) == {1}
+    states_pads = attribute(node, "auto_pad", "NOTSET") == "NOTSET" and not attribute(node, "output_shape")
+    if not (is_plain and states_pads and weights.ndim == len(shape) == 4 and weights.shape[1] == shape[1]):
+        raise UnsupportedError("it is not two-dimensional with plain padding, or has groups or dilation")
+    if min(pads) < 0:
+        raise UnsupportedError("its window is not valid")
+    channels, inputs, height, width = weights.shape
+    rows, columns = -(-height // strides[0]), -(-width // strides[1])
+    spare = [(0, 0), (0, 0), (0, rows * strides[0] - height), (0, columns * strides[1] - width)]
+    phases = np.pad(weights, spare).reshape(channels, inputs, rows, strides[0], columns, strides[1])
+    phases = phases[:, :, ::-1, :, ::-1].transpose(3, 5, 0, 1, 2, 4).reshape(-1, inputs, rows, columns)
+    places = [np.arange(output[axis + 2]) + pads[axis] for axis in range(2)]
+    below, right = (max(int(places[axis][-1]) // strides[axis] + 1 - shape[axis + 2], 0) for axis in range(2))
+    window = Window((rows, columns), pads=(rows - 1, columns - 1, below, right))
+    view = View((shape[0], len(phases), *window.output_size(*shape[2:])), planar=True)
+    sums = weighted_sums(lowering, _source(lowering, node, weights, True), window, phases, 1, view)
+    woven = spread_channels(lowering.store(Tensor(view, sums, (node,)), to_codes=False), places, strides)
+    return Tensor(View(output, planar=True), woven.scaled(scales) + bias_of(node, channels))
 
 
 def matrix_product(lowering: Lowering, node: ir.Node) -> Tensor:
     if attribute(node, "transA", 0):
         raise UnsupportedError("its input is transposed")
-    weights, scales = _int8_weights(node, output_axis=0 if attribute(node, "transB", 0) else 1)
+    weights, scales = weights_of(node, output_axis=0 if attribute(node, "transB", 0) else 1)
     if weights.ndim != 2 or lowering.shape(operand(node, 0))[-1:] != weights.shape[1:]:
         raise UnsupportedError("its weights are not one matrix that matches its input")
-    bias = _bias(node, len(weights)).scaled(attribute(node, "beta", 1.0))
-    source = lowering.codes(operand(node, 0), planar=False)
-    sums = _product(lowering, source, Window(), weights[:, :, None, None], 1, source.view)
+    bias = bias_of(node, len(weights)).scaled(attribute(node, "beta", 1.0))
+    source = _source(lowering, node, weights, planar=False)
+    sums = weighted_sums(lowering, source, Window(), weights[:, :, None, None], 1, source.view)
     expression = sums.scaled(scales * attribute(node, "alpha", 1.0)) + bias
     return Tensor(source.view.with_channels(len(weights)), expression, (node,))
 
 
-def max_pool(lowering: Lowering, node: ir.Node) -> Tensor:
-    window, view = _window(node, lowering.shape(operand(node, 0)), attribute(node, "kernel_shape"))
-    covers_padding_only = any(pad >= window.size[side % 2] for side, pad in enumerate(window.pads))
-    if window.dilations != (1, 1) or covers_padding_only or math.prod(window.size) > _MOST_POOL_TAPS:
-        raise UnsupportedError("its window is dilated, very large, or can lie wholly in the padding")
-    source = lowering.codes(operand(node, 0), planar=True)
-    output = Buffer(view.grid, view.channels, source.buffer.encoding)
-
-    def build() -> Call:
-        return MaxPool(source.buffer.layout, window, output.layout), [source.buffer, output]
-
-    lowering.work.append(Operation([node], [source.buffer], output, build))
-    return Tensor(view, Expression.of(output).scaled(source.scale))
+def _source(lowering: Lowering, node: ir.Node, weights: Array, planar: bool) -> Stored:
+    fetch = lowering.codes if weights.dtype == np.int8 else lowering.floats
+    return fetch(operand(node, 0), planar)
 
 
-def global_average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
-    source = lowering.codes(operand(node, 0), planar=True)
-    shape, buffer = source.view.shape, source.buffer
-    count = math.prod(shape[2:])
-    if 128 * count > _MOST_SUM:
-        raise UnsupportedError("its sums could overflow 32 bits")
-    low = 0 if buffer.encoding is Encoding.POSITIVE else -128 * count
-    sums = Producer(
-        [buffer], lambda epilogue: (ImageSum(buffer.layout, epilogue), [buffer]), low, 127 * count
-    )
-    view = View((*shape[:2], *(1 for _ in shape[2:])), planar=True)
-    return Tensor(view, Expression.of(sums).scaled(source.scale / count), (node,))
-
-
-def _product(
-    lowering: Lowering, source: Codes, window: Window, weights: Array, groups: int, output: View
+def weighted_sums(
+    lowering: Lowering, source: Stored, window: Window, weights: Array, groups: int, output: View
 ) -> Expression:
-    bound = 128 * int(np.abs(weights).reshape(len(weights), -1).sum(axis=1).max())
-    if bound > _MOST_SUM:
-        raise UnsupportedError("its sums could overflow 32 bits")
+    """For (out, in, height, width) weights of the source's own type."""
+    bound, buffer = math.inf, source.buffer
+    if weights.dtype == np.int8:
+        bound = 128 * int(np.abs(weights).reshape(len(weights), -1).sum(axis=1).max())
+        if 2 * bound > MOST_SUM:
+            raise UnsupportedError("its sums could overflow 32 bits")
+    is_depthwise = (
+        1 < groups == len(weights) == buffer.channels
+        and math.prod(window.size) <= depthwise.MOST_TAPS
+        and max(window.strides[1], window.dilations[1]) <= depthwise.MOST_COLUMN_STEP
+    )
+    buffer.widen_border(window.pads)
 
     def build(epilogue: Epilogue) -> Call:
-        planner = ProductPlanner(lowering.isa, source.buffer.layout, window, epilogue, weights, groups)
+        if is_depthwise:
+            separate = depthwise.Depthwise(buffer.layout, window, epilogue)
+            return separate, [buffer, *separate.constants(lowering.isa, weights[:, 0])]
+        planner = ProductPlanner(lowering.isa, buffer.layout, window, epilogue, weights, groups)
         kernel = lowering.choose(planner)
-        return kernel, [source.buffer, *planner.constants(kernel)]
+        return kernel, [buffer, *planner.constants(kernel)]
 
-    sums = Producer([source.buffer], build, -bound, bound, macs=weights.size * math.prod(output.grid))
+    macs = weights.size * math.prod(output.grid)
+    sums = Producer([buffer], build, -bound, bound, macs, writes_once=not is_depthwise)
     return Expression.of(sums).scaled(source.scale)
-
-
-def _int8_weights(node: ir.Node, output_axis: int) -> tuple[Array, Array]:
-    """The weights with their output channels first, and the scale of each."""
-    dequantise = operand(node, 1).producer()
-    if dequantise is None or not is_op(dequantise, "DequantizeLinear"):
-        raise UnsupportedError("its weights are not INT8")
-    weights, scales = constant(operand(dequantise, 0)), constant(operand(dequantise, 1))
-    zero_point = optional_operand(dequantise, 2)
-    zeros = np.zeros(1) if zero_point is None else constant(zero_point)
-    if weights is None or weights.dtype != np.int8 or weights.ndim < 2 or weights.size == 0:
-        raise UnsupportedError("its weights are not constant INT8")
-    if zeros is None or zeros.any() or weights.min() == -128:
-        raise UnsupportedError("its weights are not symmetric, from -127 to 127")
-    by_output = attribute(dequantise, "axis", 1) % weights.ndim == output_axis
-    shapes = [(), (1,), weights.shape[output_axis : output_axis + 1]] if by_output else [(), (1,)]
-    if (
-        scales is None
-        or scales.dtype != np.float32
-        or scales.shape not in shapes
-        or not np.isfinite(scales).all()
-    ):
-        raise UnsupportedError("its weights do not have one float32 scale for each output channel")
-    return np.moveaxis(weights, output_axis, 0), scales.astype(np.float64).ravel()
-
-
-def _bias(node: ir.Node, channels: int) -> Expression:
-    value = optional_operand(node, 2)
-    bias = np.zeros(1) if value is None else constant(value)
-    if (
-        bias is None
-        or bias.shape not in ((), (1,), (channels,), (1, channels))
-        or not np.isfinite(bias).all()
-    ):
-        raise UnsupportedError("its bias is not one constant for each channel")
-    return Expression.constant(bias)
-
-
-def _window(node: ir.Node, shape: Shape, size: Shape) -> tuple[Window, View]:
-    """The node's window in two dimensions, and its output with the input's channels."""
-    rank = len(shape) - 2
-    if rank not in (1, 2) or len(size) != rank:
-        raise UnsupportedError("kernels take one or two spatial axes")
-    strides, dilations = attribute(node, "strides", [1] * rank), attribute(node, "dilations", [1] * rank)
-    pads, rule = attribute(node, "pads", [0] * 2 * rank), attribute(node, "auto_pad", "NOTSET")
-    if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
-        raise UnsupportedError("its attributes do not match its input")
-    if min(*size, *strides, *dilations) < 1 or min(pads) < 0:
-        raise UnsupportedError("its window is not valid")
-    axes = [(1, 1, 1, 0, 0)] * (2 - rank)
-    for axis, length in enumerate(shape[2:]):
-        reach, stride = (size[axis] - 1) * dilations[axis] + 1, strides[axis]
-        before, after = (pads[axis], pads[axis + rank]) if rule == "NOTSET" else (0, 0)
-        if rule.startswith("SAME"):
-            total = max((math.ceil(length / stride) - 1) * stride + reach - length, 0)
-            before = (total + (rule == "SAME_LOWER")) // 2
-            after = total - before
-        elif attribute(node, "ceil_mode", 0) and (spare := (length + before + after - reach) % stride):
-            # The extra window counts only if it starts before the padding.
-            starts_inside = length + before + after - reach - spare + stride < length + before
-            after += (stride - spare) * starts_inside
-        if max(before, after) > reach + length:
-            raise UnsupportedError("its padding is wider than its input and window")
-        axes.append((size[axis], stride, dilations[axis], before, after))
-    sizes, steps, gaps, befores, afters = zip(*axes, strict=True)
-    window = Window(sizes, steps, gaps, befores + afters)
-    height, width = window.output_size(*(1, *shape[2:])[-2:])
-    return window, View((*shape[:2], *(height, width)[-rank:]), planar=True)

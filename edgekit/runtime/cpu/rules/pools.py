@@ -1,0 +1,61 @@
+"""Pooling."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from edgekit.graph.nodes import attribute, operand
+from edgekit.kernels.layout import Encoding
+from edgekit.kernels.pooling import ImageSum, MaxPool
+from edgekit.runtime.cpu.expression import Expression, bounds_of
+from edgekit.runtime.cpu.lowering import Lowering
+from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules.layers import MOST_SUM, weighted_sums
+from edgekit.runtime.cpu.rules.parameters import window_of
+from edgekit.runtime.cpu.tensor import Tensor, View
+
+_MOST_TAPS = 256
+
+
+def max_pool(lowering: Lowering, node: ir.Node) -> Tensor:
+    window, view = window_of(node, lowering.shape(operand(node, 0)), attribute(node, "kernel_shape"))
+    covers_padding_only = any(pad >= window.size[side % 2] for side, pad in enumerate(window.pads))
+    if window.dilations != (1, 1) or covers_padding_only or math.prod(window.size) > _MOST_TAPS:
+        raise UnsupportedError("its window is dilated, very large, or can lie wholly in the padding")
+    source = lowering.stored(operand(node, 0), planar=True)
+    output = Buffer(view.grid, view.channels, source.buffer.encoding)
+
+    def build() -> Call:
+        return MaxPool(source.buffer.layout, window, output.layout), [source.buffer, output]
+
+    lowering.work.append(Operation([node], [source.buffer], output, build))
+    return Tensor(view, Expression.of(output).scaled(source.scale))
+
+
+def average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
+    window, view = window_of(node, lowering.shape(operand(node, 0)), attribute(node, "kernel_shape"))
+    counts_padding = attribute(node, "count_include_pad", 0) and not attribute(node, "ceil_mode", 0)
+    if (any(window.pads) and not counts_padding) or math.prod(window.size) > _MOST_TAPS:
+        raise UnsupportedError("its window is very large, or its divisor changes at the edges")
+    source = lowering.stored(operand(node, 0), planar=True)
+    kind = np.float32 if source.buffer.encoding is Encoding.FLOAT else np.int8
+    ones = np.ones((view.channels, 1, *window.size), kind)
+    sums = weighted_sums(lowering, source, window, ones, view.channels, view)
+    assert sums.producer is not None
+    sums.producer.macs = 0
+    if source.buffer.encoding is Encoding.POSITIVE:
+        sums.producer.low = 0
+    return Tensor(view, sums.scaled(1 / math.prod(window.size)), (node,))
+
+
+def global_average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
+    source = lowering.stored(operand(node, 0), planar=True)
+    shape, buffer = source.view.shape, source.buffer
+    count = math.prod(shape[2:])
+    if 128 * count > MOST_SUM:
+        raise UnsupportedError("its sums could overflow 32 bits")
+    low, high = (end * count for end in bounds_of(buffer))
+    sums = Producer([buffer], lambda epilogue: (ImageSum(buffer.layout, epilogue), [buffer]), low, high)
+    view = View((*shape[:2], *(1 for _ in shape[2:])), planar=True)
+    return Tensor(view, Expression.of(sums).scaled(source.scale / count), (node,))

@@ -1,0 +1,96 @@
+"""Branches, attention and operators without kernels, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+from tests.runtime.cpu.networks import STEP, Network, as_floats, compare, on_every_instruction_set, within_one_code
+
+pytestmark = on_every_instruction_set
+
+
+def test_aligned_concatenation_copies_nothing(isa):
+    net = Network()
+    parts = [net.exact_conv(2, channels, 6, 7) for channels in (16, 48, 32)]
+    kernels = within_one_code(net, net.conv(net.q(net.node("Concat", *parts, axis=1)), 96, 16), isa)
+    assert "pointwise" not in kernels
+
+
+@pytest.mark.parametrize("channels", [(5, 16, 3), (16, 20, 16), (32, 7)])
+@pytest.mark.parametrize("is_quantised", [False, True])
+def test_ragged_concatenation(isa, channels, is_quantised):
+    net = Network()
+    parts = [net.exact_conv(2, count, 3, 5) for count in channels]
+    late = net.node("Floor", parts[0])
+    joined = net.node("Concat", late, *parts[1:], net.node("Relu", parts[1]), parts[1], axis=1)
+    as_floats(net, net.q(joined) if is_quantised else joined, isa, all_native=False)
+
+
+def test_split_branches_rejoin(isa):
+    net = Network()
+    source = net.exact_conv(1, 64, 8, 8)
+    left, right = net.split(source, 2, axis=1)
+    middle = net.node("Slice", source, np.array([-41]), np.array([50]), np.array([1]))
+    branch = net.q(net.node("Add", net.conv(right, 32, 32), right))
+    joined = net.node("Concat", left, right, branch, middle, axis=1)
+    within_one_code(net, joined, isa)
+
+
+def attention(net, queries, keys, values, joined_shape, scale):
+    scores = net.node("Mul", net.node("MatMul", queries, net.node("Transpose", keys, perm=[0, 1, 3, 2])), scale)
+    mixed = net.node("MatMul", net.node("Softmax", scores, axis=-1), values)
+    return net.node("Reshape", net.node("Transpose", mixed, perm=[0, 2, 1, 3]), np.array(joined_shape))
+
+
+@pytest.mark.parametrize("tokens", [1, 5, 37])
+def test_self_attention_from_one_projection(isa, tokens):
+    net = Network()
+    projected = net.node("Reshape", net.linear(net.floats(2, tokens, 24), 24, 288), np.array([2, tokens, 3, 3, 32]))
+    parts = net.split(net.node("Transpose", projected, perm=[2, 0, 3, 1, 4]), 3, axis=0)
+    parts = [net.node("Squeeze", name, np.array([0])) for name in parts]
+    result = attention(net, *parts, [2, tokens, 96], np.float32(0.3))
+    assert as_floats(net, result, isa) == ["float", "attention"]
+
+
+@pytest.mark.parametrize("heads_are_runs", [True, False])
+def test_cross_attention(isa, heads_are_runs):
+    net = Network()
+
+    def heads(tokens, size):
+        shape, order = ([2, size], [0, 2, 1, 3]) if heads_are_runs else ([size, 2], [0, 3, 1, 2])
+        projected = net.linear(net.floats(1, tokens, 8), 8, 2 * size)
+        return net.node("Transpose", net.node("Reshape", projected, np.array([1, tokens, *shape])), perm=order)
+
+    result = attention(net, heads(19, 16), heads(50, 16), heads(50, 48), [1, 19, 96], np.float32(4))
+    compare(net, [result], isa, atol=1e-4, all_native=heads_are_runs)
+
+
+def test_channels_last_input_and_output(isa):
+    net = Network()
+    planar = net.q(net.node("Transpose", net.floats(2, 9, 8, 3), perm=[0, 3, 1, 2]))
+    as_floats(net, net.node("Transpose", net.conv(planar, 3, 20), perm=[0, 2, 3, 1]), isa, all_native=False)
+
+
+def test_operators_without_kernels_take_turns(isa):
+    net = Network()
+    first = net.exact_conv(1, 16, 8, 8)
+    second = net.conv(net.q(net.node("Floor", first)), 16, 16)
+    total = net.node("Add", net.node("Sin", second), first)
+    compare(net, [total, first, net.node("Flatten", second)], isa, atol=1e-4, all_native=False)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_buffers_are_reused_without_harm(isa, threads):
+    """Integer weights and scales of a power of two make every rounding the same, so nothing may differ."""
+    net = Network()
+
+    def conv(value, size):
+        weights = net.random.choice([-1, 0, 0, 0, 1], (32, 32, size, size)).astype(np.int8)
+        exact = net.node("DequantizeLinear", weights, np.float32(1 / 2**size), np.int8(0))
+        return net.node("Conv", value, exact, pads=[size // 2] * 4)
+
+    value = net.codes(2, 32, 20, 17)
+    for size in (3, 1, 3, 5, 1, 3):
+        inner = net.q(net.node("Relu", conv(value, size)))
+        total = net.node("Add", conv(inner, 3), value)
+        value = net.q(total if size == 1 else net.node("Relu", total), 2 * STEP)
+    compare(net, [value], isa, atol=0, threads=threads)
