@@ -1,6 +1,6 @@
 """The INT8 scale of each activation."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -42,17 +42,33 @@ def best_scale(histogram: Array) -> float:
 
 def sample_histograms(model: ir.Model, names: Collection[str], data: Dataset) -> Iterator[dict[str, Array]]:
     """For each sample, the `magnitude_histogram` of each named float32 value."""
+    return _summaries(model, names, data, magnitude_histogram)
+
+
+def channel_peaks(model: ir.Model, names: Collection[str], data: Dataset) -> dict[str, Array]:
+    """For each named value, [samples, channels]: the greatest magnitude of each channel on axis 1."""
+
+    def peaks_of(values: Array) -> Array:
+        return np.asarray(np.abs(values).max(axis=(0, *range(2, values.ndim))))
+
+    samples = list(_summaries(model, names, data, peaks_of)) if names else []
+    return {name: np.stack([sample[name] for sample in samples]) for name in names}
+
+
+def _summaries(
+    model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[Array], Array]
+) -> Iterator[dict[str, Array]]:
     run = Slice(model, names_of(model.graph.inputs), names)
 
     def measure(position: int) -> dict[str, Array]:
         sample = data[position]
-        histograms = {name: magnitude_histogram(values) for name, values in run(sample.inputs).items()}
-        for name, histogram in histograms.items():
-            if histogram[_FINITE_BINS:].any():
+        values = run(sample.inputs)
+        for name, array in values.items():
+            if not np.isfinite(array).all():
                 raise DataError(
                     f"{sample.source} makes the model's value '{name}' NaN or infinite; "
                     "check the sample's preprocessing and the model's weights"
                 )
-        return histograms
+        return {name: summarise(array) for name, array in values.items()}
 
     return in_parallel(measure, range(len(data)))

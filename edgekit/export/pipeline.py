@@ -18,6 +18,7 @@ from edgekit.export.checks import make_checks
 from edgekit.export.compressor import Compressor
 from edgekit.export.costs import Target
 from edgekit.export.defaults import class_count, default_precision
+from edgekit.export.equalise import equalise
 from edgekit.export.examples import Example, as_example, example_shapes, with_usual_shape
 from edgekit.export.gate import Gate
 from edgekit.export.judge import Budget, Judge
@@ -148,7 +149,8 @@ class _Export:
                     "Accuracy was judged on synthetic inputs; give --val to judge it on your own."
                 )
         judge = self._judge(samples.held_out, is_val=val is not None, is_real=(calib or val) is not None)
-        compressor = Compressor(source.model, samples.fitted, macs, judge.harm, self._progress)
+        model = equalise(source.model, samples.fitted) if precision == "int8" else source.model
+        compressor = Compressor(model, samples.fitted, macs, judge.harm, self._progress)
         can_prune = options.sparse24 and calib is not None
         outcome = Gate(compressor, judge, self._layers, options, precision, can_prune).choose()
         return outcome.model, outcome.verdict.accuracy, outcome.ladder.changes
