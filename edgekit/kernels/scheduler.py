@@ -162,7 +162,11 @@ def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
 def _emit_assist(module: Value, isa: InstructionSet, work: Value) -> None:
     code = Emitter(module, "assist", [POINTER, I64])
     _, thread = code.arguments
-    state, pauses, unvisited = _State(code, code.arguments[0]), _Variable(code, _PAUSES_BEFORE_SLEEP), _Variable(code, 0)
+    state, pauses, unvisited = (
+        _State(code, code.arguments[0]),
+        _Variable(code, _PAUSES_BEFORE_SLEEP),
+        _Variable(code, 0),
+    )
     with code.repeat() as leave_if:
         leave_if(state.read(STOP).compare("!=", 0))
         step = state.read(_PIECES_DONE) // state.pieces

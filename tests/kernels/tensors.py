@@ -11,6 +11,7 @@ from edgekit.kernels.window import Window
 
 UNWRITTEN = 0x5A
 SUM = Formula((Term("sum"),))
+NO_CONSTANTS = np.zeros(1, np.float32)
 
 
 def examples(count):
@@ -77,7 +78,12 @@ def plain_sums(shape, border=(0, 0, 0, 0)):
     return Epilogue(SUM, layout_of(shape, Encoding.FLOAT, border))
 
 
-NO_CONSTANTS = np.zeros(1, np.float32)
+def results(machine, kernel, operands):
+    """Of a kernel whose epilogue is `plain_sums`."""
+    output = kernel.epilogue.output
+    return fetch(machine.run(kernel, [*operands, blank(output), NO_CONSTANTS], len(operands)), output)
+
+
 seeds = st.integers(0, 2**32 - 1)
 borders = st.tuples(*[st.integers(0, 2)] * 4)
 

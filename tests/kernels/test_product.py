@@ -10,6 +10,8 @@ from edgekit.kernels.window import Window
 from tests.kernels import tensors
 from tests.kernels.machines import on_every_machine
 
+PATTERNS = [Pattern.DENSE, Pattern.SPARSE, Pattern.PAIRED]
+
 
 def random_weights(rng, shape, pattern, size):
     weights = {
@@ -37,20 +39,13 @@ def convolve(machine, codes, source, window, weights, groups=1, border=(0, 0, 0,
     epilogue = tensors.plain_sums(expected.shape, border)
     planner = product_plan.ProductPlanner(machine.isa, source, window, epilogue, weights, groups)
     kernel = choose(planner.candidates())
-    constants = planner.constants(kernel)
-    operands = [
-        tensors.store(codes, source),
-        *constants,
-        tensors.blank(epilogue.output),
-        tensors.NO_CONSTANTS,
-    ]
-    result = machine.run(kernel, operands, writes=len(operands) - 2)
-    np.testing.assert_array_equal(tensors.fetch(result, epilogue.output), expected)
+    operands = [tensors.store(codes, source), *planner.constants(kernel)]
+    np.testing.assert_array_equal(tensors.results(machine, kernel, operands), expected)
     return kernel
 
 
 @on_every_machine
-@pytest.mark.parametrize("pattern", Pattern, ids=lambda pattern: pattern.name)
+@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.name)
 @tensors.examples(20)
 @given(tensors.windows(), tensors.borders, tensors.borders, tensors.seeds, st.data())
 def test_matches_integer_convolution(machine, pattern, geometry, spare, border, seed, data):
@@ -76,7 +71,7 @@ def test_matches_integer_convolution(machine, pattern, geometry, spare, border, 
 
 
 @on_every_machine
-@pytest.mark.parametrize("pattern", Pattern, ids=lambda pattern: pattern.name)
+@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.name)
 @pytest.mark.parametrize("signed", [False, True])
 def test_uses_the_sparsest_kernel_and_many_panels(machine, pattern, signed, monkeypatch):
     monkeypatch.setattr(product_plan, "PANEL_BYTES", 8192)
@@ -91,7 +86,7 @@ def test_uses_the_sparsest_kernel_and_many_panels(machine, pattern, signed, monk
 
 
 @on_every_machine
-@pytest.mark.parametrize("pattern", Pattern, ids=lambda pattern: pattern.name)
+@pytest.mark.parametrize("pattern", PATTERNS, ids=lambda pattern: pattern.name)
 def test_every_tile_edge(machine, pattern):
     rng = np.random.default_rng(1)
     weights = random_weights(rng, (64, 16, 1, 1), pattern, "usual")

@@ -110,7 +110,8 @@ class _Linker:
                 if array not in written and constant(array.value) is None
             },
             outputs={name_of(array.value): array.shape for array in written},
-            is_small=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations) < _LEAST_WORK_TO_SHARE,
+            is_small=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations)
+            < _LEAST_WORK_TO_SHARE,
         )
 
     def _step(self, operation: Operation) -> Step:

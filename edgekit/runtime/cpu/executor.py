@@ -51,7 +51,9 @@ class Executor:
 
 
 class _Kernels:
-    def __init__(self, stage: KernelStage, library: Library, memory: dict[str, Array], workers: Workers) -> None:
+    def __init__(
+        self, stage: KernelStage, library: Library, memory: dict[str, Array], workers: Workers
+    ) -> None:
         self._placements = [step.placement for step in stage.steps]
         shapes = stage.inputs | stage.outputs
         copies = {

@@ -70,7 +70,9 @@ def test_residual_is_part_of_the_convolution(isa, group):
     assert len(within_one_code(net, net.node("Relu", total), isa)) == 1
 
 
-@pytest.mark.parametrize(("size", "stride", "pads", "extra"), [(2, 2, 0, 0), (4, 2, 1, 0), (3, 2, 1, 1), (2, 3, 0, 2)])
+@pytest.mark.parametrize(
+    ("size", "stride", "pads", "extra"), [(2, 2, 0, 0), (4, 2, 1, 0), (3, 2, 1, 1), (2, 3, 0, 2)]
+)
 def test_transposed_convolution(isa, size, stride, pads, extra):
     net = Network()
     operands = net.codes(2, 16, 5, 6), net.int8_weight((16, 10, size, size), axis=1), net.normal(10)
@@ -129,7 +131,9 @@ def test_pixel_shuffle(isa, mode, block, channels):
 @pytest.mark.parametrize("channels", [2, 40, 192])
 def test_layer_norm_and_softmax(isa, channels):
     net = Network()
-    normal = net.node("LayerNormalization", net.floats(2, 9, channels), *net.normal(2, channels), epsilon=0.01)
+    normal = net.node(
+        "LayerNormalization", net.floats(2, 9, channels), *net.normal(2, channels), epsilon=0.01
+    )
     assert within_one_code(net, normal, isa) == ["layer norm"]
     net = Network()
     as_floats(net, net.node("Softmax", net.exact_conv(2, channels, 3, 5), axis=1), isa)

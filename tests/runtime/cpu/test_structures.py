@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.runtime.cpu.networks import STEP, Network, as_floats, compare, on_every_instruction_set, within_one_code
+from tests.runtime.cpu.networks import (
+    STEP,
+    Network,
+    as_floats,
+    compare,
+    on_every_instruction_set,
+    within_one_code,
+)
 
 pytestmark = on_every_instruction_set
 
@@ -36,7 +43,9 @@ def test_split_branches_rejoin(isa):
 
 
 def attention(net, queries, keys, values, joined_shape, scale):
-    scores = net.node("Mul", net.node("MatMul", queries, net.node("Transpose", keys, perm=[0, 1, 3, 2])), scale)
+    scores = net.node(
+        "Mul", net.node("MatMul", queries, net.node("Transpose", keys, perm=[0, 1, 3, 2])), scale
+    )
     mixed = net.node("MatMul", net.node("Softmax", scores, axis=-1), values)
     return net.node("Reshape", net.node("Transpose", mixed, perm=[0, 2, 1, 3]), np.array(joined_shape))
 
@@ -44,7 +53,9 @@ def attention(net, queries, keys, values, joined_shape, scale):
 @pytest.mark.parametrize("tokens", [1, 5, 37])
 def test_self_attention_from_one_projection(isa, tokens):
     net = Network()
-    projected = net.node("Reshape", net.linear(net.floats(2, tokens, 24), 24, 288), np.array([2, tokens, 3, 3, 32]))
+    projected = net.node(
+        "Reshape", net.linear(net.floats(2, tokens, 24), 24, 288), np.array([2, tokens, 3, 3, 32])
+    )
     parts = net.split(net.node("Transpose", projected, perm=[2, 0, 3, 1, 4]), 3, axis=0)
     parts = [net.node("Squeeze", name, np.array([0])) for name in parts]
     result = attention(net, *parts, [2, tokens, 96], np.float32(0.3))
@@ -58,7 +69,9 @@ def test_cross_attention(isa, heads_are_runs):
     def heads(tokens, size):
         shape, order = ([2, size], [0, 2, 1, 3]) if heads_are_runs else ([size, 2], [0, 3, 1, 2])
         projected = net.linear(net.floats(1, tokens, 8), 8, 2 * size)
-        return net.node("Transpose", net.node("Reshape", projected, np.array([1, tokens, *shape])), perm=order)
+        return net.node(
+            "Transpose", net.node("Reshape", projected, np.array([1, tokens, *shape])), perm=order
+        )
 
     result = attention(net, heads(19, 16), heads(50, 16), heads(50, 48), [1, 19, 96], np.float32(4))
     compare(net, [result], isa, atol=1e-4, all_native=heads_are_runs)

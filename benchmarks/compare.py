@@ -1,0 +1,96 @@
+"""Bundles beside ONNX Runtime and OpenVINO in one process, with accuracy beside speed."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import edgekit
+from benchmarks import peers
+from benchmarks.accuracy import accuracies
+from benchmarks.machine import describe, peak_gmacs
+from edgekit.bundle import Manifest, open_bundle
+from edgekit.data import open_dataset, synthetic_inputs
+from edgekit.files import write_atomically
+from edgekit.profiling.timer import time_calls
+from edgekit.runtime import Engine
+
+PEER_CALIBRATION_SAMPLES = 300
+"""NNCF's own default."""
+
+
+def main(
+    model: Annotated[str, typer.Argument(help="The source model, as given to `edgekit export`.")],
+    bundles: Annotated[list[Path], typer.Argument(help="Bundles that were exported from it.")],
+    calib: Annotated[Path | None, typer.Option(help="Without it, the peers run in float.")] = None,
+    val: Annotated[Path | None, typer.Option(help="Data to measure accuracy on.")] = None,
+    threads: Annotated[
+        list[int] | None, typer.Option(help="May be repeated.", show_default="1 and 2")
+    ] = None,
+    shape: Annotated[str | None, typer.Option(help="Of the input to time, such as 8,3,224,224.")] = None,
+    backend: str = "auto",
+    seconds: Annotated[float, typer.Option(help="Of timing, for each contender.")] = 3.0,
+    work: Annotated[Path, typer.Option(help="Where the peers' models are kept.")] = Path("build/peers"),
+) -> None:
+    manifest = open_bundle(bundles[0]).manifest
+    source = _float_model(
+        model, manifest, work / hashlib.sha256(f"{model} {calib}".encode()).hexdigest()[:16]
+    )
+    rivals = peers.float_peers(source)
+    if calib is not None:
+        data = open_dataset(calib, manifest.inputs, manifest.preprocessing).shuffled()
+        data = data.select(range(min(len(data), PEER_CALIBRATION_SAMPLES)))
+        is_transformer = any(layer.op == "MatMul" for layer in manifest.layers)
+        rivals[1:] = peers.int8_peers(source, lambda: (sample.inputs for sample in data), is_transformer)
+
+    usual = synthetic_inputs(manifest.inputs, manifest.preprocessing)
+    scores: dict[str, str] = {}
+    if val is not None:
+        runners = {peer.name: peer.open(peer.path, usual, 1) for peer in rivals}
+        runners |= {path.name: _as_runner(edgekit.load(path, backend, 1)) for path in bundles}
+        scores = accuracies(runners, open_dataset(val, manifest.inputs, manifest.preprocessing))
+
+    sizes = None if shape is None else tuple(map(int, shape.split(",")))
+    feed = {name: array if sizes is None else np.resize(array, sizes) for name, array in usual.items()}
+    print(f"{model} on {describe()}, whose peak is {peak_gmacs(False):.0f} dense INT8 GMAC/s a core")
+    for count in threads or [1, 2]:
+        engines = {path.name: edgekit.load(path, backend, count) for path in bundles}
+        calls: dict[str, Callable[[], object]] = {
+            peer.name: functools.partial(peer.open(peer.path, feed, count), feed) for peer in rivals
+        }
+        calls |= {name: functools.partial(engine, *feed.values()) for name, engine in engines.items()}
+        latencies = time_calls(calls, seconds=seconds, rounds=10, pause_s=0.15)
+        fastest = min(latencies[peer.name].p50_ms for peer in rivals)
+        print(f"\n{f'{count} thread(s)':42}{'p50 ms':>9}{'p99 ms':>9}{'speed':>8}")
+        for name, latency in latencies.items():
+            label = f"{name} ({engines[name].backend})" if name in engines else name
+            speed = fastest / latency.p50_ms
+            print(
+                f"{label:42}{latency.p50_ms:9.4g}{latency.p99_ms:9.4g}{speed:7.2f}x  {scores.get(name, '')}"
+            )
+        for engine in engines.values():
+            engine.close()
+
+
+def _float_model(model: str, manifest: Manifest, folder: Path) -> Path:
+    """The peers start from the same simplified float graph as the bundles did."""
+    path = folder / "float.onnx"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        bundle = folder / "float.edgekit"
+        edgekit.export_model(model, bundle, precision="fp32", preprocessing=manifest.preprocessing)
+        with write_atomically(path) as file:
+            file.write(open_bundle(bundle).model_bytes())
+    return path
+
+
+def _as_runner(engine: Engine) -> peers.Runner:
+    return lambda feed: list(engine.run(feed).values())
+
+
+if __name__ == "__main__":
+    typer.run(main)
