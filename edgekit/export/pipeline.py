@@ -66,7 +66,9 @@ def export_model(
         source = load_source(model, preprocessing, example, calib)
         display("Reading the model", 1, 1)
         calib_set, val_set = (
-            None if data is None else open_dataset(data, source.inputs, source.preprocessing)
+            None
+            if data is None
+            else open_dataset(data, source.inputs, source.preprocessing, source.class_names)
             for data in (calib, val)
         )
         export = _Export(_sized(source, calib_set or val_set, example), options, display)
@@ -121,6 +123,7 @@ class _Export:
             inputs=source.inputs,
             outputs=source.outputs,
             preprocessing=source.preprocessing,
+            class_names=source.class_names,
             layers=layer_records(self._sized_layers(model), self._layers, changes, options, precision),
             accuracy=accuracy,
             tolerances=checks.tolerances,

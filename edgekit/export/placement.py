@@ -2,7 +2,7 @@
 
 1. The input of an INT8 layer, never its output.
 2. The skip input of a residual Add after an INT8 convolution. A transformer's residuals stay in float.
-3. Both sides of a MaxPool, with one scale, and the inputs of a Concat, with the scale of its output.
+3. Both sides, with one scale, of a node that only picks or moves values, such as MaxPool and Concat.
 4. The input of a GlobalAveragePool that follows an INT8 convolution.
 """
 
@@ -16,7 +16,7 @@ from edgekit.arrays import Array
 from edgekit.calibration.ranges import best_scale
 from edgekit.export.units import Unit
 from edgekit.graph.layers import as_layer
-from edgekit.graph.nodes import add_constant, derived_node, is_op, name_of, operand, sole_consumer
+from edgekit.graph.nodes import add_constant, attribute, derived_node, is_op, name_of, operand, sole_consumer
 
 _LOOK_BACK = 4  # Nodes between a convolution and its pooling, such as Add, Sigmoid and Mul.
 
@@ -41,7 +41,7 @@ def find_sites(graph: ir.Graph, units: Iterable[Unit]) -> dict[ir.Value, Site]:
             readers.setdefault(value, set()).add(node)
             scale_from.setdefault(value, scale_from[node.outputs[0]])
     for node in graph:
-        if is_op(node, "MaxPool") and node.outputs[0] in readers and operand(node, 0) in readers:
+        if _only_moves(node) and node.outputs[0] in readers and operand(node, 0) in readers:
             scale_from[node.outputs[0]] = scale_from[operand(node, 0)]
 
     for value, nodes in readers.items():
@@ -69,10 +69,16 @@ def _follows(value: ir.Value | None, int8: Collection[ir.Node], reach: int) -> b
     return reach > 0 and any(_follows(earlier, int8, reach - 1) for earlier in node.inputs)
 
 
+def _only_moves(node: ir.Node) -> bool:
+    """Whether every output value is one of the first input's, in a feature map."""
+    is_nearest = is_op(node, "Resize") and attribute(node, "mode", "nearest") == "nearest"
+    return (is_nearest or is_op(node, "MaxPool", "DepthToSpace", "SpaceToDepth")) and len(node.outputs) == 1
+
+
 def _passed_through(node: ir.Node) -> list[ir.Value]:
-    if is_op(node, "MaxPool") and len(node.outputs) == 1:
+    if _only_moves(node):
         return [operand(node, 0)]
-    if is_op(node, "Concat"):
+    if is_op(node, "Concat") and len(node.outputs[0].shape or ()) > 3:
         return [value for value in node.inputs if value and value.producer() and sole_consumer(value)]
     return []
 

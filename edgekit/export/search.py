@@ -1,5 +1,6 @@
 """Finding the highest rung of a ladder that fits the budget, in few trials."""
 
+import math
 from collections.abc import Callable
 
 from edgekit.export.ladder import Ladder
@@ -9,22 +10,19 @@ _GOOD_ENOUGH = 0.9
 
 
 def next_rung(ladder: Ladder, loads: dict[int, float]) -> int:
-    """Where the load should just fit, given those measured so far. It grows about linearly with harm."""
-    failing = min((rung for rung, load in loads.items() if load > 1), default=None)
-    passing = [rung for rung, load in loads.items() if load <= 1 and (failing is None or rung < failing)]
+    """Where the load should just fit, taking it to be a power of the harm: the first, until two are known."""
+    failing = min((rung for rung in loads if loads[rung] > 1), default=ladder.top + 1)
+    passing = max((rung for rung in loads if rung < failing), default=ladder.floor - 1)
     points = [
-        (ladder.harms[rung], loads[rung])
-        for rung in (max(passing, default=None), failing)
-        if rung is not None
+        (math.log(ladder.harms[rung]), math.log(loads[rung]))
+        for rung in (passing, failing)
+        if rung in loads and 0 < loads[rung] < math.inf and ladder.harms[rung] > 0
     ]
-    (low_harm, low_load), (high_harm, high_load) = ([(0.0, 0.0), *points])[-2:]
-    if high_load == float("inf"):
-        return (max(passing, default=ladder.floor) + (failing or 0)) // 2
-    if high_load <= low_load:
-        return ladder.top
-    return ladder.highest_within(
-        low_harm + (high_harm - low_harm) * (_AIM - low_load) / (high_load - low_load)
-    )
+    if not points:
+        return ladder.top if failing > ladder.top else max((passing + failing) // 2, ladder.floor)
+    (low_harm, low_load), (high_harm, high_load) = points[0], points[-1]
+    slope = (high_harm - low_harm) / (high_load - low_load) if len(points) == 2 else 1
+    return ladder.highest_within(math.exp(high_harm + slope * (math.log(_AIM) - high_load)))
 
 
 def highest_passing(ladder: Ladder, load_at: Callable[[int], float], start: int, trials: int) -> int | None:

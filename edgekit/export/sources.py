@@ -27,6 +27,7 @@ class Source:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     preprocessing: Preprocessing | None
+    class_names: tuple[str, ...]
 
 
 def load_source(
@@ -35,13 +36,14 @@ def load_source(
     example: Example | None,
     calib: "Data | None",
 ) -> Source:
-    stated = None
+    stated: Preprocessing | None = None
+    class_names: tuple[str, ...] = ()
     if isinstance(model, onnx.ModelProto):
         graph, name = read_model(model.SerializeToString()), model.graph.name
     elif isinstance(model, str | PathLike) and not fspath(model).startswith(_TIMM):
         graph, name = _read_file(Path(model)), Path(model).name
     else:
-        graph, stated = _from_torch(model, preprocessing, example, calib)
+        graph, stated, class_names = _from_torch(model, preprocessing, example, calib)
         name = model if isinstance(model, str) else type(model).__name__
     check_model(graph)
     graph = simplify(graph)
@@ -51,7 +53,7 @@ def load_source(
     steps = resolve_preprocessing(preprocessing, stated or stated_preprocessing(proto), inputs)
     if steps is not None:
         graph.metadata_props[PREPROCESSING_KEY] = steps.model_dump_json()
-    return Source(graph, name, inputs, outputs, steps)
+    return Source(graph, name, inputs, outputs, steps, class_names)
 
 
 def _read_file(path: Path) -> ir.Model:
@@ -67,7 +69,7 @@ def _read_file(path: Path) -> ir.Model:
 
 def _from_torch(
     model: Any, given: Preprocessing | Mapping[str, Any] | None, example: Example | None, calib: "Data | None"
-) -> tuple[ir.Model, Preprocessing | None]:
+) -> tuple[ir.Model, Preprocessing | None, tuple[str, ...]]:
     try:
         from edgekit.export import torch_source
 
@@ -83,4 +85,4 @@ def _from_torch(
     stated = torch_source.stated_preprocessing(module)
     if example is None:
         example = example_for_module(torch_source.argument_names(module), given, stated, calib)
-    return torch_source.module_to_onnx(module, example), stated
+    return torch_source.module_to_onnx(module, example), stated, torch_source.stated_class_names(module)

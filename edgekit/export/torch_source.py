@@ -66,6 +66,20 @@ def stated_preprocessing(module: torch.nn.Module) -> Preprocessing | None:
     )
 
 
+def stated_class_names(module: torch.nn.Module) -> tuple[str, ...]:
+    """Those of a timm model that still has the classifier it was published with."""
+    config = getattr(module, "pretrained_cfg", None)
+    if not isinstance(config, Mapping) or config.get("num_classes") != getattr(module, "num_classes", None):
+        return ()
+    if config.get("label_names"):
+        return tuple(map(str, config["label_names"]))
+    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
+    subset = infer_imagenet_subset(module)
+    descriptions = ImageNetInfo(subset).label_descriptions() if subset else []
+    return tuple(description.split(",")[0] for description in descriptions)
+
+
 def argument_names(module: torch.nn.Module) -> list[str]:
     return list(inspect.signature(module.forward).parameters)
 

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+from torch.nn.utils import prune
+
+import edgekit
+from edgekit import ModelError
+from edgekit.export.torch_source import stated_class_names, stated_preprocessing
+from tests.export import networks
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "model.edgekit"
+
+
+def test_a_module_is_exported_in_eval_mode_with_a_free_batch_and_left_unchanged(path):
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(), nn.Conv2d(8, 8, 3)]
+    module = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4))
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    report = edgekit.export_model(module, path, calib=networks.pictures(64), sparse24=True)
+    assert module.training
+    assert all(torch.equal(before[name], tensor) for name, tensor in module.state_dict().items())
+    assert [layer.name for layer in report.layers] == ["0", "4", "7"]
+    x = networks.pictures(5, seed=1)
+    with edgekit.load(path) as engine:
+        assert networks.relative_error(module.eval()(torch.tensor(x)).detach().numpy(), engine(x)) < 0.1
+
+
+class OneAtATime(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(8, 8)
+
+    def forward(self, seen, state):
+        state = torch.tanh(self.linear(seen.view(8)) + state)
+        return state.sum(dim=1), state
+
+
+def test_a_module_with_a_fixed_batch_several_inputs_and_pruning_hooks(path):
+    module, inputs = OneAtATime(), (torch.randn(1, 8), torch.randn(1, 8))
+    prune.custom_from_mask(module.linear, "weight", torch.tensor([1, 0, 1, 0]).repeat(8, 2))
+    report = edgekit.export_model(module, path, example_inputs=inputs, sparse24=True)
+    assert report.sparse_share == 1
+    with edgekit.load(path) as engine:
+        assert [(spec.name, spec.shape) for spec in engine.inputs] == [("seen", (1, 8)), ("state", (1, 8))]
+        for expected, actual in zip(module(*inputs), engine(*(x.numpy() for x in inputs)), strict=True):
+            np.testing.assert_allclose(actual, expected.detach(), atol=0.01)
+
+
+def test_timm_preprocessing_and_classes_come_from_the_model():
+    module = timm.create_model("resnet18.a1_in1k")
+    steps, config = stated_preprocessing(module), timm.data.resolve_model_data_config(module)
+    assert (steps.mean, steps.crop_fraction, steps.shape[1:]) == (
+        config["mean"],
+        config["crop_pct"],
+        config["input_size"],
+    )
+    assert stated_class_names(module)[281] == "tabby"
+    module.reset_classifier(5)
+    assert stated_class_names(module) == ()
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (nn.Linear(4, 4), {}, "give example_inputs"),
+        (nn.Linear(4, 4), {"example_inputs": torch.zeros(1, 5)}, r"does not run on float32 \[1, 5\]"),
+        (nn.Linear(4, 4), {"example_inputs": (1, 4)}, "an array or a tensor"),
+        (nn.Linear(4, 4).state_dict(), {}, "give a torch.nn.Module"),
+        ("timm:no_such_model", {}, "check the name"),
+    ],
+)
+def test_mistakes_name_their_cure(path, model, options, message):
+    with pytest.raises(ModelError, match=message):
+        edgekit.export_model(model, path, **options)
