@@ -13,7 +13,7 @@ from edgekit.graph.nodes import names_of
 
 Result = TypeVar("Result")
 
-MAX_HELD_BYTES = 2 << 30
+MAX_HELD_BYTES = 1536 << 20
 
 _RECENT_MOVES = 8
 _LEAST_SAMPLES = 8

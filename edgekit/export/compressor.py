@@ -1,6 +1,7 @@
 """Solves layers in the forms that are asked for, keeps the solutions, and assembles graphs from them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 
 import onnx_ir as ir
@@ -15,6 +16,7 @@ from edgekit.export.sweep import FULL, ROUGH, sweep
 from edgekit.export.units import find_units
 from edgekit.progress import ProgressDisplay
 
+_LEAST_RICH_SOURCES = 32
 _RANGE_SAMPLES = 128
 _SURVEY_SAMPLES = 256
 _PROBE_SAMPLES = 16
@@ -35,6 +37,8 @@ class Compressor:
         self._data = data
         self._measure = measure
         self._progress = progress
+        self.has_rich_data = len(set(data.sources)) >= _LEAST_RICH_SOURCES
+        """With few files the error comes from what they do not show, and more work would not lower it."""
         self.units = find_units(source.graph)
         self.source_forms = {name: Form("fp32", unit.layer.sparsity) for name, unit in self.units.items()}
         self._positions = {
@@ -73,7 +77,8 @@ class Compressor:
         int8 = [name for name, form in chosen.items() if form.precision == "int8"]
         draft = Draft(self._source, int8, self._scales if int8 else {})
         forms = {name: {form, *spares.get(name, ())} for name, form in chosen.items()}
-        solved = sweep(self._source, self._data, forms, self._positions, FULL, draft, chosen)
+        depth = FULL if self.has_rich_data else replace(ROUGH, least_samples=FULL.least_samples)
+        solved = sweep(self._source, self._data, forms, self._positions, depth, draft, chosen)
         for name, weights in self._progress.track("Solving layers", solved, len(forms)):
             self._solutions |= {(name, form): found for form, found in weights.items()}
 

@@ -3,7 +3,7 @@
 If the source model's probabilities are right, changing the answer from class a to class b loses p(a) - p(b).
 Two things make that usable:
 
-1. Logits come at any scale, so the temperature is found from the spread of the model's own margins.
+1. Logits come at any scale, so the temperature is found from the model's own margins.
 2. Few answers change in a few hundred samples, so each sample's error is also tried on the samples whose
    margins are nearest to its own. That makes the figure smooth enough to steer by.
 """
@@ -16,6 +16,10 @@ from edgekit.tasks.classification import Z_95
 
 _RIVALS = 10
 _NEIGHBOUR_SHARE = 0.05
+_ASSUMED_ACCURACY = 0.8
+_ONE_DEVIATION_BELOW = 0.16
+_TEMPERATURES = 200
+_COLDEST = 1e-30
 
 
 def as_logits(scores: Array) -> Array:
@@ -31,9 +35,26 @@ def rival_disturbance(source: Array, other: Array) -> float:
     return float(np.take_along_axis(other - source, rivals, axis=1).var(axis=1).mean())
 
 
-def temperature(margins: Array) -> float:
-    """Calibrated log-odds that are normally distributed have a variance of twice their mean."""
-    return max(float(margins.var() / (2 * margins.mean())), 1e-12) if margins.any() else 1.0
+def _chances(ranked: Array, temperature: float) -> Array:
+    odds = np.exp((ranked - ranked[:, :1]) / temperature)
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def calibrated_chances(ranked: Array) -> Array:
+    """Class probabilities from logits in falling order, at the lower, more cautious, of two temperatures.
+
+    One makes the model as confident as a useful classifier is accurate. The other is for models that do
+    better: calibrated log-odds that are normally distributed have a variance of twice their mean.
+    """
+    low, middle = np.quantile(ranked[:, 0] - ranked[:, 1], [_ONE_DEVIATION_BELOW, 0.5])
+    if not middle > low:
+        return _chances(ranked, _COLDEST)
+    normal = (middle - low) ** 2 / (2 * middle)
+    for temperature in normal * np.geomspace(1, 0.01, _TEMPERATURES):
+        chances = _chances(ranked, temperature)
+        if chances[:, 0].mean() >= _ASSUMED_ACCURACY:
+            break
+    return chances
 
 
 def estimate_drop(source: Array, other: Array) -> Estimate:
@@ -44,8 +65,7 @@ def estimate_drop(source: Array, other: Array) -> Estimate:
     margins = ranked[:, 0] - ranked[:, 1]
     order = np.argsort(margins, kind="stable")
     ranked, errors = ranked[order], errors[order]
-    odds = np.exp((ranked - ranked[:, :1]) / temperature(margins))
-    chances = odds / odds.sum(axis=1, keepdims=True)
+    chances = calibrated_chances(ranked)
 
     count = len(ranked)
     samples, reach = np.arange(count), int(_NEIGHBOUR_SHARE * count)

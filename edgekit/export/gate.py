@@ -114,7 +114,9 @@ class Gate:
             found = self._search(ladder, rung)
             if found is not None and (best is None or found.rung > best.rung):
                 best = found
-            if (found is not None and found.rung in nearby) or (found is None and rung == ladder.floor):
+            if found is None and rung == ladder.floor:
+                break
+            if found is not None and (found.rung in nearby or not self._compressor.has_rich_data):
                 break
             # Nothing is refused before the floor itself has been solved.
             rung = ladder.floor if found is None or (best is None and solves_left == 1) else found.rung

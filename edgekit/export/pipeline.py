@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
+from threadpoolctl import threadpool_limits
 
 import edgekit
 from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
@@ -32,6 +33,7 @@ from edgekit.graph.io import check_model, serialize
 from edgekit.graph.layers import Layer, Precision, sized_layers
 from edgekit.graph.nodes import names_of
 from edgekit.progress import ProgressDisplay
+from edgekit.runtime.threads import default_threads
 
 
 def export_model(
@@ -61,7 +63,8 @@ def export_model(
     options = Options(sparse24, precision, target, max_drop, max_error, min_sparse)
     check_output_path(path)
     example = as_example(example_inputs)
-    with ProgressDisplay(shown=progress) as display:
+    # BLAS counts the machine's cores, and in a container that may use fewer its threads stall one another.
+    with ProgressDisplay(shown=progress) as display, threadpool_limits(default_threads(), "blas"):
         display("Reading the model", 0, 1)
         source = load_source(model, preprocessing, example, calib)
         display("Reading the model", 1, 1)

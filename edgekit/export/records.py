@@ -25,7 +25,7 @@ def layer_records(
         layer_record(
             layer,
             _sparsity_reason(layer, sources[layer.name], ranks.get(layer.name), options),
-            _precision_reason(layer, sources[layer.name], precision, options),
+            _precision_reason(layer, sources[layer.name], precision),
         )
         for layer in layers
     )
@@ -42,9 +42,9 @@ def _sparsity_reason(layer: Layer, source: Layer, rank: str | None, options: Opt
     return why_not_pruned(source, options.target) or why_fixed(source) or "pruning needs calibration data"
 
 
-def _precision_reason(layer: Layer, source: Layer, precision: Precision, options: Options) -> str:
+def _precision_reason(layer: Layer, source: Layer, precision: Precision) -> str:
     if fixed := why_fixed(source):
         return fixed
     if layer.precision != precision:
         return f"kept in {layer.precision} to fit the budget"
-    return "as asked" if options.precision else "the default for this model and data"
+    return ""

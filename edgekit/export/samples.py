@@ -21,7 +21,7 @@ _SOLVER_MACS = 4e12
 """Bounds the solver's samples by the work of running them once."""
 _SOLVER_SAMPLES = (256, 4096)
 _MOST_WITH_CROPS = 1024
-_VIEWS_PER_PICTURE = 32
+_VIEWS_PER_PICTURE = 24
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +18,8 @@ from edgekit.export.assembly import Draft
 from edgekit.export.solver import QUICK, THOROUGH, Effort, Form, LayerSolver, Weights
 from edgekit.export.units import Unit, find_units
 from edgekit.graph.nodes import name_of, names_of
+
+_INDEPENDENT_VIEWS = 8
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,13 @@ def sweep(
         if name not in forms:
             continue
         moments = _moments(cohort, unit, None if draft is None else draft.units[name], positions[name], depth)
-        solver = LayerSolver(unit.layer.matrix, unit.layer.sparsity, moments, depth.effort)
+        # Crops of one picture repeat one another, so they add fewer rows than they seem to.
+        rows = min(moments.rows, _INDEPENDENT_VIEWS * len(set(data.sources)) * positions[name])
+        solver = LayerSolver(
+            unit.layer.matrix, unit.layer.sparsity, replace(moments, rows=rows), depth.effort
+        )
         solved = {form: solver.solve(form) for form in forms[name]}
+        del moments, solver  # Hundreds of megabytes for a wide layer.
         if draft is not None and chosen is not None:
             draft.install(name, solved[chosen[name]])
         yield name, solved

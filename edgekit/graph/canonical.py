@@ -52,7 +52,8 @@ def _reshape_to_flatten(graph: ir.Graph, node: ir.Node) -> None:
     if before is None or after is None or len(before) < 2 or len(after) != 2:
         return
     keeps_batch = before[0] == after[0] and not before.is_unknown_dim(0)
-    keeps_features = all(isinstance(size, int) for size in before[1:]) and np.prod(before[1:]) == after[1]
+    features = ir.Shape(before[1:])
+    keeps_features = features.is_static() and np.prod(features.numpy()) == after[1]
     if keeps_batch or keeps_features:
         _replace(graph, node, ir.node("Flatten", [operand(node, 0)]))
 
@@ -91,7 +92,7 @@ def _fold_affine(graph: ir.Graph, node: ir.Node) -> None:
         gain, shift = affine
         weight = layer.weight_from((layer.matrix * gain[:, None]).astype(np.float32))
         set_operand(node, 1, add_constant(graph, f"{layer.name}.weight", weight))
-        set_operand(node, 2, add_constant(graph, f"{layer.name}.bias", np.float32(bias * gain + shift)))
+        set_operand(node, 2, add_constant(graph, f"{layer.name}.bias", (bias * gain + shift).astype(np.float32)))
         folded, output = follower.outputs[0], node.outputs[0]
         folded.replace_all_uses_with(output, replace_graph_outputs=True)
         graph.remove(follower, safe=True)

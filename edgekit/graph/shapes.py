@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from edgekit.arrays import Shape
+from edgekit.graph.nodes import name_of
 
 
 def infer_shapes(model: ir.Model) -> None:
@@ -18,7 +19,7 @@ def with_input_shapes(model: ir.Model, shapes: Mapping[str, Shape]) -> ir.Model:
     fixed = model.clone()
     for value in fixed.graph.inputs:
         if value.name in shapes:
-            value.shape = ir.Shape(shapes[value.name])
+            value.shape = ir.Shape(shapes[name_of(value)])
         elif value.shape is not None:
             value.shape = ir.Shape([size if isinstance(size, int) else 1 for size in value.shape])
     for node in fixed.graph:

@@ -23,8 +23,8 @@ class Effort:
     refit_steps: int
 
 
-QUICK = Effort((0.2, 0.7), steps_per_penalty=4, refit_steps=4)
-THOROUGH = Effort((0.1, 0.18, 0.32, 0.56, 1.0), steps_per_penalty=9, refit_steps=10)
+QUICK = Effort((0.2, 0.7), steps_per_penalty=4, refit_steps=3)
+THOROUGH = Effort((0.12, 0.24, 0.48, 0.96), steps_per_penalty=7, refit_steps=6)
 
 
 def two_largest(scores: Array) -> Array:

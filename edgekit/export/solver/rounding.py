@@ -37,7 +37,10 @@ def round_with_feedback(steps: Array, mask: Array, factor: Array) -> Array:
             codes[:, column] = np.minimum(np.maximum(np.rint(aims[:, at] + recent[:, 0]), -limit), limit)
             errors[:, column] = wanted[:, column] - codes[:, column]
 
-    # Feedback meant for a pruned or clipped weight is lost, and then plain rounding can be the better.
-    fed_back, plain = codes.swapaxes(1, 2), np.rint(steps).clip(-INT8_MAX, INT8_MAX) * mask
+    fed_back = codes.swapaxes(1, 2)
+    if mask.all():
+        return fed_back.astype(np.int8, order="C")
+    # Feedback meant for a pruned weight is lost, and then plain rounding can be the better.
+    plain = np.rint(steps) * mask
     losses = [np.square((steps - option) @ factor).sum(axis=2, keepdims=True) for option in (fed_back, plain)]
     return np.where(losses[0] <= losses[1], fed_back, plain).astype(np.int8)
