@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.arrays import Array
-from edgekit.bundle import Accuracy, compare_runs
+from edgekit.bundle import Accuracy, Estimate, compare_runs
 from edgekit.bundle.plain import bundle_of
 from edgekit.calibration.running import Slice, Values, in_parallel
 from edgekit.data import Dataset
@@ -17,7 +17,7 @@ from edgekit.export.drop import as_logits, estimate_drop, rival_disturbance
 from edgekit.graph.nodes import names_of
 from edgekit.progress import ProgressDisplay
 from edgekit.runtime import open_engine
-from edgekit.tasks.classification import class_scores, paired_drop, top_k_hits
+from edgekit.tasks.classification import Z_95, class_scores, paired_drop, top_k_hits
 
 _WORST_HARM = 1e12
 _MAX_OUTPUT_BYTES = 256 << 20
@@ -111,9 +111,7 @@ class Judge:
         if max_drop is not None:
             accuracy = self._with_top1(accuracy, _scores(self._expected), _scores(actual))
             assert accuracy.drop is not None
-            kind = "measured" if accuracy.labelled else "estimated"
-            summary = f"the {kind} top-1 loss is {accuracy.drop} points, and --max-drop is {max_drop:g}"
-            findings.append((_share(accuracy.drop.value, max_drop), summary))
+            findings.append(_drop_finding(accuracy.drop, accuracy.labelled, max_drop))
         return Verdict(accuracy, *max(findings))
 
     def _with_top1(self, accuracy: Accuracy, source: Array, other: Array) -> Accuracy:
@@ -130,6 +128,17 @@ class Judge:
             fields["source_score"] = 100 * float(before.mean())
             fields["bundle_score"] = 100 * float(after.mean())
         return accuracy.model_copy(update=fields)
+
+
+def _drop_finding(drop: Estimate, labelled: bool, max_drop: float) -> tuple[float, str]:
+    if labelled:
+        return _share(drop.value, max_drop), f"top-1 falls by {drop} points, and --max-drop is {max_drop:g}"
+    # An estimate that only just fits would be over the budget half the time.
+    cautious = drop.value + (drop.high - drop.value) / Z_95
+    return _share(cautious, max_drop), (
+        f"top-1 falls by an estimated {drop} points, {cautious:.2f} with one standard error added, "
+        f"and --max-drop is {max_drop:g}"
+    )
 
 
 def _scores(runs: Sequence[Values]) -> Array:
