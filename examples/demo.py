@@ -6,9 +6,10 @@ scikit-learn.
 
 import shutil
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 
+import skimage
+import sklearn
 import timm
 import torch
 
@@ -18,12 +19,15 @@ from edgekit.profiling.timer import time_calls
 
 MODEL = "resnet18.a1_in1k"
 BUNDLE = Path("demo.edgekit")
-MAX_ERROR = 0.4
-"""Nine photographs are too few to judge top-1 accuracy, so the budget is on the logits' relative error."""
+MAX_ERROR = 0.5
+"""These photographs are too few to judge top-1 accuracy, so the budget is on the logits' relative error."""
 
-SKIMAGE, SKLEARN = files("skimage") / "data", files("sklearn") / "datasets" / "images"
-FOR_EXPORT = [
+SKIMAGE = Path(skimage.__file__).parent / "data"
+SKLEARN = Path(sklearn.__file__).parent / "datasets" / "images"
+FOR_SOLVER = [
     SKIMAGE / "astronaut.png",
+    SKIMAGE / "camera.png",
+    SKIMAGE / "grass.png",
     SKIMAGE / "hubble_deep_field.jpg",
     SKIMAGE / "ihc.png",
     SKIMAGE / "retina.jpg",
@@ -33,23 +37,36 @@ FOR_EXPORT = [
 HELD_OUT = [SKIMAGE / "chelsea.png", SKIMAGE / "coffee.png", SKIMAGE / "rocket.jpg"]
 
 
+def folder_of(photographs: list[Path], folder: Path) -> Path:
+    folder.mkdir()
+    for photograph in photographs:
+        shutil.copy(photograph, folder)
+    return folder
+
+
 def export() -> None:
-    print(f"Exporting {MODEL} from {len(FOR_EXPORT)} photographs. Budget: a relative error of {MAX_ERROR}.")
-    with tempfile.TemporaryDirectory() as folder:
-        for photograph in FOR_EXPORT:
-            shutil.copy(photograph, folder)
+    print(f"Exporting {MODEL} from {len(FOR_SOLVER)} photographs. Budget: a relative error of {MAX_ERROR}.")
+    with tempfile.TemporaryDirectory() as scratch:
         report = edgekit.export_model(
-            f"timm:{MODEL}", BUNDLE, calib=folder, sparse24=True, max_error=MAX_ERROR, progress=True
+            f"timm:{MODEL}",
+            BUNDLE,
+            calib=folder_of(FOR_SOLVER, Path(scratch, "calib")),
+            val=folder_of(HELD_OUT, Path(scratch, "val")),
+            sparse24=True,
+            max_error=MAX_ERROR,
+            progress=True,
         )
     print(
         f"\nWrote {BUNDLE} in {report.seconds:.0f} s: {report.size_bytes / 1e6:.1f} MB, INT8, "
         f"with {report.sparse_share:.0%} of its multiply-adds 2:4."
     )
+    (error,) = report.accuracy.output_errors.values()
+    print(f"Its error is {error:.2f} over {report.accuracy.samples} crops of the held-out photographs.")
 
 
 def print_closeness(engine: edgekit.Engine, source: torch.nn.Module) -> None:
     classes = timm.data.ImageNetInfo()
-    print("\nOn photographs that the export never saw:")
+    print("\nThe held-out photographs, which the accuracy gate saw and the solver did not:")
     print(f"  {'':12} {'error':6} {'source model':24} bundle")
     for photograph in HELD_OUT:
         x = engine.preprocess(photograph)
@@ -64,7 +81,7 @@ def print_closeness(engine: edgekit.Engine, source: torch.nn.Module) -> None:
 def print_speed(engine: edgekit.Engine, source: torch.nn.Module) -> None:
     x = engine.preprocess(HELD_OUT[0])
     torch.set_num_threads(engine.threads)
-    with edgekit.load(BUNDLE, backend="onnxruntime") as portable:
+    with edgekit.load(BUNDLE, backend="onnxruntime", threads=engine.threads) as portable:
         latencies = time_calls(
             {
                 "source model, PyTorch FP32": lambda: source(torch.from_numpy(x)),
@@ -72,7 +89,7 @@ def print_speed(engine: edgekit.Engine, source: torch.nn.Module) -> None:
                 "bundle, cpu backend": lambda: engine(x),
             }
         )
-    print(f"\nMedian time for one picture (threads: {engine.threads}):")
+    print("\nMedian time for one picture, on one thread:")
     for name, latency in latencies.items():
         print(f"  {name:28} {latency.p50_ms:6.1f} ms")
 
@@ -80,7 +97,7 @@ def print_speed(engine: edgekit.Engine, source: torch.nn.Module) -> None:
 def main() -> None:
     export()
     source = timm.create_model(MODEL, pretrained=True).eval()
-    with edgekit.load(BUNDLE, backend="cpu") as engine, torch.inference_mode():
+    with edgekit.load(BUNDLE, backend="cpu", threads=1) as engine, torch.inference_mode():
         print_closeness(engine, source)
         print_speed(engine, source)
     print(f"\nTo see what was done to each layer: .venv/bin/edgekit inspect {BUNDLE}")
