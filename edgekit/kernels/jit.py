@@ -25,7 +25,10 @@ class Library:
     """Object code linked into this process. Its addresses are valid for as long as it lives."""
 
     def __init__(self, object_code: bytes, isa: InstructionSet) -> None:
-        self._linker = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine(isa))
+        # llvmlite's own memory manager keeps code and constants within reach of each other. LLVM's does not.
+        self._linker = binding.create_mcjit_compiler(
+            binding.parse_assembly(""), _target_machine(isa), use_lmm=True
+        )
         self._linker.add_object_file(binding.ObjectFileRef.from_data(object_code))
         self._linker.finalize_object()
 

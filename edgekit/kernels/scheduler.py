@@ -37,7 +37,8 @@ def state_bytes(threads: int) -> int:
 def scheduler_module(isa: InstructionSet) -> Value:
     """Defines `run(job)` and `assist(state, thread)`.
 
-    A job is four words, `state, steps, count, times`, since ctypes takes its time over each argument. Unless it is null, `times` gets a timespec for the start and one for the end of each step.
+    A job is four words, `state, steps, count, times`, since ctypes takes its time over each argument.
+    Unless it is null, `times` gets a timespec for the start and one for the end of each step.
     """
     module = new_module(isa)
     work = _emit_work(module)

@@ -69,7 +69,10 @@ def test_import_and_export(machine, shape, border, planar, seed):
     def outside(values):
         return np.ascontiguousarray(values.transpose(0, 3, 1, 2) if planar else values, np.float32)
 
-    stored = machine.run(Import(layout, planar), [outside(floats), tensors.blank(layout), scale], 1)
+    kernel = Import(layout, planar)
+    stored = machine.run(
+        kernel, [outside(floats), tensors.blank(layout), kernel.constants(1, 0, scale[0])], 1
+    )
     low = 0 if layout.encoding is Encoding.POSITIVE else -128
     expected = floats if layout.encoding is Encoding.FLOAT else np.rint(floats / scale).clip(low, 127)
     np.testing.assert_array_equal(tensors.fetch(stored, layout), expected)

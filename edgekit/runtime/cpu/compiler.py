@@ -105,11 +105,11 @@ class _Linker:
         return KernelStage(
             tuple(map(self._step, operations)),
             inputs={
-                name_of(array.value): array.shape
+                name_of(array.value): (array.shape, array.dtype)
                 for array in read
                 if array not in written and constant(array.value) is None
             },
-            outputs={name_of(array.value): array.shape for array in written},
+            outputs={name_of(array.value): (array.shape, array.dtype) for array in written},
             is_small=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations)
             < _LEAST_WORK_TO_SHARE,
         )

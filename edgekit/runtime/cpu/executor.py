@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -55,15 +56,15 @@ class _Kernels:
         self, stage: KernelStage, library: Library, memory: dict[str, Array], workers: Workers
     ) -> None:
         self._placements = [step.placement for step in stage.steps]
-        shapes = stage.inputs | stage.outputs
+        forms = stage.inputs | stage.outputs
         copies = {
-            name: np.zeros(shape, np.float32)
-            for name, shape in shapes.items()
+            name: np.zeros(shape, dtype)
+            for name, (shape, dtype) in forms.items()
             if math.prod(shape) <= _MOST_VALUES_TO_COPY
         }
         self._copied_in = [(name, copies[name]) for name in stage.inputs if name in copies]
         self._copied_out = [(name, copies[name]) for name in stage.outputs if name in copies]
-        self._in_place: list[tuple[int, str, Shape]] = []
+        self._in_place: list[tuple[int, str, Shape, np.dtype[Any]]] = []
         pointers = [pointer for step in stage.steps for pointer in step.pointers]
         self._pointers = np.zeros(len(pointers), np.uint64)
         for index, (block, place) in enumerate(pointers):
@@ -72,7 +73,7 @@ class _Kernels:
             elif place in copies:
                 self._pointers[index] = copies[place].ctypes.data
             else:
-                self._in_place.append((index, place, shapes[place]))
+                self._in_place.append((index, place, forms[place][0], np.dtype(forms[place][1])))
         rows, address = [], self._pointers.ctypes.data
         for step in stage.steps:
             rows.append((library.address(step.function), address, step.items))
@@ -81,11 +82,11 @@ class _Kernels:
 
     def run(self, arrays: dict[str, Array], timings: Timings | None) -> None:
         for name, copy in self._copied_in:
-            copy[...] = _checked(name, arrays[name], copy.shape)
-        for index, name, shape in self._in_place:
+            copy[...] = _checked(name, arrays[name], copy.shape, copy.dtype)
+        for index, name, shape, dtype in self._in_place:
             if name not in arrays:
-                arrays[name] = np.empty(shape, np.float32)
-            array = arrays[name] = np.ascontiguousarray(_checked(name, arrays[name], shape))
+                arrays[name] = np.empty(shape, dtype)
+            array = arrays[name] = np.ascontiguousarray(_checked(name, arrays[name], shape, dtype))
             self._pointers[index] = array.ctypes.data
         if timings is None:
             self._launch.run()
@@ -93,19 +94,16 @@ class _Kernels:
             timings += zip(self._placements, self._launch.time_steps(), strict=True)
         for name, copy in self._copied_out:
             if name in arrays:
-                _checked(name, arrays[name], copy.shape)[...] = copy
+                _checked(name, arrays[name], copy.shape, copy.dtype)[...] = copy
             else:
                 arrays[name] = copy.copy()
 
 
-_FLOAT = np.dtype(np.float32)
-
-
-def _checked(name: str, array: Array, shape: Shape) -> Array:
+def _checked(name: str, array: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """The kernels trust their pointers, and a file can misstate what an operator returns."""
-    if array.shape != shape or array.dtype != _FLOAT:
+    if array.shape != shape or array.dtype != dtype:
         raise BackendError(
-            f"'{name}' is {array.dtype} {list(array.shape)}, but the graph implies float32 {list(shape)}; "
+            f"'{name}' is {array.dtype} {list(array.shape)}, but the graph implies {dtype} {list(shape)}; "
             "use backend='onnxruntime'"
         )
     return array

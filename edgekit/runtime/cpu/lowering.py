@@ -12,6 +12,7 @@ from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding
 from edgekit.kernels.pooling import Pointwise
 from edgekit.kernels.transfer import Export, Import
+from edgekit.runtime.cpu.entry import Entry, find_entry
 from edgekit.runtime.cpu.expression import Compiled, Expression
 from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Outside, UnsupportedError
 from edgekit.runtime.cpu.tensor import Tensor, View
@@ -39,7 +40,7 @@ class Lowering:
         if value in self.tensors:
             return self.tensors[value].view.shape
         if value.shape is None or not value.shape.is_static():
-            raise UnsupportedError(f"the shape of '{value.name}' depends on the data")
+            raise UnsupportedError("the shape of one of its tensors depends on the data")
         return tuple(value.shape.numpy())
 
     def tensor(self, value: ir.Value, planar: bool) -> Tensor:
@@ -130,20 +131,22 @@ class Lowering:
 
     def _import(self, value: ir.Value, view: View) -> Tensor:
         if value.dtype != ir.DataType.FLOAT:
-            raise UnsupportedError(f"'{value.name}' is not float32")
+            raise UnsupportedError("its input is not float32")
         self.export(value)
-        scale, encoding, nodes = quantised_scale(value), Encoding.FLOAT, []
+        scale, encoding, pair, unrounded = quantised_scale(value), Encoding.FLOAT, [], value
         if scale is not None:
-            nodes = quantising_pair(value)
-            unrounded = operand(nodes[0], 0)
+            pair = quantising_pair(value)
+            unrounded = operand(pair[0], 0)
             encoding = self.encoding(is_op(unrounded.producer(), "Relu"))
-            # Rounding twice changes nothing, and ONNX Runtime fuses its own nodes with the pair.
-            value, nodes = (unrounded, nodes) if unrounded.is_graph_input() else (value, [])
+        found = find_entry(unrounded, view)
+        # Otherwise rounding twice changes nothing, and ONNX Runtime fuses its own nodes with the pair.
+        entry, nodes = (found, [*found.nodes, *pair]) if found else (Entry(value, view), [])
         buffer = Buffer(view.grid, view.channels, encoding, is_tight=view.channels < CHANNEL_UNIT)
-        outside = Outside(value, view.shape)
+        outside = Outside(entry.source, entry.view.shape)
 
         def build() -> Call:
-            return Import(buffer.layout, view.planar), [outside, buffer, np.array([scale or 1], np.float32)]
+            kernel = Import(buffer.layout, entry.view.planar, outside.dtype == "uint8", entry.reverses)
+            return kernel, [outside, buffer, kernel.constants(entry.gains, entry.shifts, scale or 1)]
 
         self.work.append(Operation(nodes, [outside], buffer, build))
         return Tensor(view, Expression.of(buffer).scaled(scale or 1))

@@ -70,7 +70,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Outside:
-    """A float32 array that the caller or ONNX Runtime holds."""
+    """An array that the caller or ONNX Runtime holds."""
 
     value: ir.Value
     shape: Shape
@@ -78,6 +78,10 @@ class Outside:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> str:
+        return "uint8" if self.value.dtype == ir.DataType.UINT8 else "float32"
 
 
 Operand: TypeAlias = Buffer | Outside | Array

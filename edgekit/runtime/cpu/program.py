@@ -9,6 +9,9 @@ from edgekit.runtime.session import Placement
 Pointer: TypeAlias = tuple[Literal["arena", "constants"], int] | tuple[Literal["outside"], str]
 """A byte offset into a block of memory, or the name of an array."""
 
+Form: TypeAlias = tuple[Shape, str]
+"""An array's shape and type."""
+
 
 @dataclass(frozen=True)
 class Step:
@@ -21,8 +24,8 @@ class Step:
 @dataclass(frozen=True)
 class KernelStage:
     steps: tuple[Step, ...]
-    inputs: dict[str, Shape]
-    outputs: dict[str, Shape]
+    inputs: dict[str, Form]
+    outputs: dict[str, Form]
     is_small: bool
     """Whether waking other threads would take longer than they could save."""
 

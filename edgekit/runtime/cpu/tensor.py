@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
-from edgekit.arrays import Shape
+from edgekit.arrays import Array, Shape
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.operations import Buffer, Grid, UnsupportedError
 
@@ -36,6 +37,12 @@ class View:
     def grid(self) -> Grid:
         batch, *rest = (size for axis, size in enumerate(self.shape) if axis != self.channel_axis)
         return batch, math.prod(rest[:-1]), math.prod(rest[-1:])
+
+    def per_channel(self, array: Array) -> Array | None:
+        """The finite values of a constant that varies by channel at most, when broadcast to this shape."""
+        shape = (1,) * (len(self.shape) - array.ndim) + array.shape
+        fits = array.size == shape[self.channel_axis] and array.size in (1, self.channels)
+        return array.ravel() if fits and np.isfinite(array).all() else None
 
     def with_channels(self, channels: int) -> "View":
         axis = self.channel_axis

@@ -80,7 +80,20 @@ def test_cross_attention(isa, heads_are_runs):
 def test_channels_last_input_and_output(isa):
     net = Network()
     planar = net.q(net.node("Transpose", net.floats(2, 9, 8, 3), perm=[0, 3, 1, 2]))
-    as_floats(net, net.node("Transpose", net.conv(planar, 3, 20), perm=[0, 2, 3, 1]), isa, all_native=False)
+    as_floats(net, net.node("Transpose", net.conv(planar, 3, 20), perm=[0, 2, 3, 1]), isa)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("reversed_at", [None, 0, 1])
+def test_preprocessing_is_part_of_the_input_kernel(isa, dtype, reversed_at):
+    net, shape = Network(), [2, 5, 21, 3]
+    net.feed["frame"] = net.random.integers(0, 256, shape).astype(dtype)
+    value = net.node("Cast", net.input("frame", shape, dtype), to=1)
+    value = net.node("Gather", value, np.array([2, 1, 0]), axis=3) if reversed_at == 0 else value
+    value = net.node("Transpose", net.node("Sub", value, np.float32([120, 100, 140])), perm=[0, 3, 1, 2])
+    value = net.node("Gather", value, np.array([2, 1, 0]), axis=1) if reversed_at == 1 else value
+    value = net.node("Div", value, np.float32([32, 64, 16]).reshape(3, 1, 1))
+    assert as_floats(net, net.conv(net.q(value), 3, 8), isa) == ["int8 dense"]
 
 
 def test_operators_without_kernels_take_turns(isa):

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.arrays import Array
 from edgekit.graph.nodes import attribute, constant, operand, optional_operand
 from edgekit.runtime.cpu.expression import Expression, apply
 from edgekit.runtime.cpu.lowering import Lowering, symmetric_scale
@@ -118,7 +117,7 @@ def lower(lowering: Lowering, node: ir.Node) -> Tensor:
 def _operand(lowering: Lowering, value: ir.Value, view: View) -> Tensor:
     """The value as an expression over the pixels and channels of `view`."""
     fixed = constant(value)
-    if fixed is not None and (row := per_channel(fixed, view)) is not None:
+    if fixed is not None and (row := view.per_channel(fixed)) is not None:
         return Tensor(view, Expression.constant(row))
     own = View(lowering.shape(value), view.planar)
     if own.shape == view.shape:
@@ -132,13 +131,6 @@ def _operand(lowering: Lowering, value: ir.Value, view: View) -> Tensor:
     if buffer is not None and buffer.grid == own.grid:
         return tensor
     return Tensor(own, Expression.of(lowering.store(tensor, to_codes=False)))
-
-
-def per_channel(array: Array, view: View) -> Array | None:
-    """The finite values of a constant that varies by channel at most."""
-    shape = (1,) * (len(view.shape) - array.ndim) + array.shape
-    fits = array.size == shape[view.channel_axis] and array.size in (1, view.channels)
-    return array.ravel() if fits and np.isfinite(array).all() else None
 
 
 def _scale(node: ir.Node) -> float:

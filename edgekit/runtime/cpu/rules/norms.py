@@ -9,7 +9,6 @@ from edgekit.kernels.normalise import LayerNorm, Softmax
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import Producer, UnsupportedError
-from edgekit.runtime.cpu.rules.elementwise import per_channel
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _SOFTMAX_OVER_ONE_AXIS_SINCE = 13
@@ -31,7 +30,7 @@ def _row(value: ir.Value | None, view: View) -> Expression:
     if value is None:
         return Expression.constant(0)
     given = constant(value)
-    row = None if given is None else per_channel(given, view)
+    row = None if given is None else view.per_channel(given)
     if row is None:
         raise UnsupportedError("its gain and shift are not one constant for each channel")
     return Expression.constant(row)
