@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.kernels.emit import F32, I8, I32, POINTER, Emitter, vector
+from edgekit.kernels.image import Library
 from edgekit.kernels.isa import InstructionSet, host_instruction_sets
-from edgekit.kernels.jit import Library, compile_module, new_module
+from edgekit.kernels.jit import compile_module, new_module
 from edgekit.profiling.timer import time_calls
 
 _TURNS = 20_000
@@ -41,7 +42,7 @@ def peak_gmacs(is_float: bool) -> float:
 
 
 def _peak_loop(isa: InstructionSet, is_float: bool, steps: int) -> Library:
-    module = new_module(isa)
+    module = new_module()
     code = Emitter(module, "peak", [POINTER])
     (memory,) = code.arguments
     total = vector(F32 if is_float else I32, isa.lanes)
@@ -60,4 +61,4 @@ def _peak_loop(isa: InstructionSet, is_float: bool, steps: int) -> Library:
     for place, result in enumerate(loop.carried):
         code.store(result, memory, 512 + 64 * place)
     code.ir.ret_void()
-    return Library(compile_module(module, isa), isa)
+    return Library(compile_module(module, isa))

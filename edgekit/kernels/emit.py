@@ -92,7 +92,7 @@ class Emitter:
         ]
 
     def call(self, name: str, result: Value, *arguments: Value) -> Value:
-        """Calls an LLVM intrinsic or a function of the C library."""
+        """Calls an LLVM intrinsic."""
         if name not in self.module.globals:
             ir.Function(self.module, ir.FunctionType(result, [a.type for a in arguments]), name)
         return self.ir.call(self.module.globals[name], arguments)

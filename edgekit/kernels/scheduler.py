@@ -12,7 +12,6 @@ from llvmlite import ir
 
 from edgekit.kernels.emit import I32, I64, POINTER, Emitter, Index, Int, Value, raw
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.jit import new_module
 
 _STEP_WORDS = 3
 """A step is its kernel's address, the address of its pointers, and its number of items."""
@@ -21,6 +20,8 @@ _STEP_WORDS = 3
 _LINE = 128
 _PIECES_DONE = 0
 THREADS, STOP, _FIRST_STEP, _STEP_LIMIT, _STEPS = range(_LINE, _LINE + 40, 8)
+C_FUNCTIONS = ("sem_post", "sem_wait", "sched_yield", "clock_gettime")
+C_ADDRESSES = _LINE + 40
 _SLEEPERS = 2 * _LINE
 SEMAPHORE = 3 * _LINE
 _CLAIMS = 4 * _LINE
@@ -34,17 +35,15 @@ def state_bytes(threads: int) -> int:
     return _CLAIMS + threads * _LINE
 
 
-def scheduler_module(isa: InstructionSet) -> Value:
+def emit_scheduler(module: Value, isa: InstructionSet) -> None:
     """Defines `run(job)` and `assist(state, thread)`.
 
     A job is four words, `state, steps, count, times`, since ctypes takes its time over each argument.
     Unless it is null, `times` gets a timespec for the start and one for the end of each step.
     """
-    module = new_module(isa)
     work = _emit_work(module)
     _emit_run(module, isa, work)
     _emit_assist(module, isa, work)
-    return module
 
 
 class _State:
@@ -71,7 +70,12 @@ class _State:
         return self._code.ir.extract_value(outcome, 1)
 
     def semaphore(self, function: str) -> None:
-        self._code.call(function, I32, self._code.at(self.address, SEMAPHORE))
+        self.call(function, self._code.at(self.address, SEMAPHORE))
+
+    def call(self, function: str, *arguments: Value) -> None:
+        signature = ir.FunctionType(I32, [argument.type for argument in arguments])
+        offset = C_ADDRESSES + 8 * C_FUNCTIONS.index(function)
+        self._code.ir.call(self._code.load(signature.as_pointer(), self.address, offset), arguments)
 
 
 class _Variable:
@@ -129,7 +133,7 @@ def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
 
     def note_time(index: Index) -> None:
         with code.ir.if_then(code.ir.icmp_unsigned("!=", times, POINTER(None)), likely=False):
-            code.call("clock_gettime", I32, I32(_CLOCK_MONOTONIC), code.at(times, index * 16))
+            state.call("clock_gettime", I32(_CLOCK_MONOTONIC), code.at(times, index * 16))
 
     note_time(0)
     with code.ir.if_then(state.threads.compare("==", 1)):
@@ -155,7 +159,7 @@ def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
             pauses.set(pauses.get() + 1)
             # The helper that holds the last piece may be waiting for this very core.
             with code.ir.if_then(pauses.get().compare(">", _PAUSES_BEFORE_SLEEP), likely=False):
-                code.call("sched_yield", I32)
+                state.call("sched_yield")
         note_time(step.index - first + 1)
     code.ir.ret_void()
 

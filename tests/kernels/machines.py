@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from llvmlite import ir
 
-from edgekit.kernels.emit import I8, I32, I64, POINTER, Emitter
+from edgekit.kernels.image import Library
 from edgekit.kernels.isa import INSTRUCTION_SETS, host_instruction_sets
-from edgekit.kernels.jit import Library, compile_module, new_module
+from edgekit.kernels.jit import compile_module, new_module
 from edgekit.kernels.kernel import emit_kernel
 from tests.kernels.portable import as_portable
 
@@ -40,7 +39,7 @@ class Machine:
             before[start : start + operand.nbytes] = np.frombuffer(operand.tobytes(), np.uint8)
         middle = kernel.items // 2
         calls = [(middle, kernel.items), (0, middle)][: 1 + (middle > 0)]
-        module = new_module(self.isa)
+        module = new_module()
         emit_kernel(module, "kernel", kernel, self.isa, len(operands))
         ends = [start + operand.nbytes for start, operand in zip(starts, operands, strict=True)]
         after = self._execute(module, before, starts, ends, calls)
@@ -54,7 +53,7 @@ class Native(Machine):
     """The page after each buffer is unreadable, so a read past its end faults."""
 
     def _execute(self, module, image, starts, ends, calls):
-        library = Library(compile_module(module, self.isa), self.isa)
+        library = Library(compile_module(module, self.isa))
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         memory = np.frombuffer(mmap.mmap(-1, len(image)), np.uint8)
         memory[:] = image
@@ -69,39 +68,38 @@ class Native(Machine):
 
 
 class Qemu(Machine):
-    """Links the Arm code into a program that reads its memory from a file and writes it back."""
+    """Wraps the Arm code in a program that reads its memory from a file and writes it back."""
 
-    tools = ("qemu-aarch64", "aarch64-linux-gnu-ld", "aarch64-linux-gnu-as")
-    stub = b".global system_call\nsystem_call: mov x8, x3; svc 0; ret\n"
+    tools = ("qemu-aarch64", "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld")
 
     def _execute(self, module, image, starts, ends, calls):
-        stored = ir.GlobalVariable(module, ir.ArrayType(I8, len(image)), "memory")
-        stored.initializer, stored.align, stored.linkage = stored.value_type(None), 64, "private"
-        code = Emitter(module, "_start", [])
-        memory = code.ir.bitcast(stored, POINTER)
-        table = code.ir.bitcast(code.ir.alloca(POINTER, I32(len(starts))), POINTER)
+        compiled = compile_module(module, self.isa)
 
-        def system_call(number, *arguments):
-            code.call("system_call", I64, *arguments, I64(number))
+        def transfer(system_call, file):
+            return f"mov x8, {system_call}; mov x0, {file}; ldr x1, =memory; ldr x2, ={len(image)}; svc 0"
 
-        read, write, leave = 63, 64, 93
-        system_call(read, I64(0), memory, I64(len(image)))
-        for index, start in enumerate(starts):
-            code.store(code.at(memory, start), table, 8 * index)
-        for begin, end in calls:
-            code.ir.call(module.globals["kernel"], [table, I64(begin), I64(end)])
-        system_call(write, I64(1), memory, I64(len(image)))
-        system_call(leave, I64(0), memory, I64(0))
-        code.ir.unreachable()
+        entry = f"code + {compiled.functions['kernel']}"
+        program = [
+            f".global _start; _start: {transfer(63, 0)}",
+            *(f"ldr x0, =table; ldr x1, ={begin}; ldr x2, ={end}; bl {entry}" for begin, end in calls),
+            f"{transfer(64, 1)}; mov x8, 93; mov x0, 0; svc 0; .ltorg",
+            '.balign 4096; code: .incbin "code"',
+            f".data; table: .quad {', '.join(f'memory + {start}' for start in starts)}",
+            f".bss; .balign 64; memory: .skip {len(image)}\n",
+        ]
+        emulator, assembler, linker = self.tools
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            (folder / "kernel.o").write_bytes(compile_module(module, self.isa))
+            (folder / "code").write_bytes(compiled.code)
             image.tofile(folder / "before")
-            subprocess.run([self.tools[2], "-o", "stub.o"], input=self.stub, cwd=folder, check=True)
-            subprocess.run([self.tools[1], "kernel.o", "stub.o", "-o", "kernel"], cwd=folder, check=True)
+            subprocess.run(
+                [assembler, "-o", "main.o"], input="\n".join(program).encode(), cwd=folder, check=True
+            )
+            subprocess.run([linker, "main.o", "-o", "main"], cwd=folder, check=True)
             with (folder / "before").open("rb") as before, (folder / "after").open("wb") as after:
-                command = [self.tools[0], "-cpu", "cortex-a76", folder / "kernel"]
-                subprocess.run(command, stdin=before, stdout=after, check=True)
+                subprocess.run(
+                    [emulator, "-cpu", "cortex-a76", folder / "main"], stdin=before, stdout=after, check=True
+                )
             return np.fromfile(folder / "after", np.uint8)
 
 
@@ -113,7 +111,7 @@ class Portable(Native):
         self._real = isa
 
     def run(self, kernel, operands, writes):
-        module = new_module(self._real)
+        module = new_module()
         emit_kernel(module, "kernel", kernel, self._real, len(operands))
         assert compile_module(module, self._real)
         return super().run(kernel, operands, writes)

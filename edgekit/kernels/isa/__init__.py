@@ -3,8 +3,7 @@
 import platform
 from pathlib import Path
 
-from llvmlite import binding
-
+from edgekit.kernels.image import libc
 from edgekit.kernels.isa.base import InstructionSet
 from edgekit.kernels.isa.neon import NeonDot
 from edgekit.kernels.isa.x86 import Avx2, Avx512Vnni, AvxVnni
@@ -13,6 +12,9 @@ __all__ = ["INSTRUCTION_SETS", "InstructionSet", "host_instruction_sets"]
 
 INSTRUCTION_SETS: tuple[InstructionSet, ...] = (Avx512Vnni(), AvxVnni(), Avx2(), NeonDot())
 """Fastest first."""
+
+_ARM_CAPABILITIES, _ARM_DOT_PRODUCT = 16, 1 << 20
+_LLVM_NAMES = {"bmi1": "bmi", "abm": "lzcnt"}
 
 
 def host_instruction_sets() -> list[InstructionSet]:
@@ -26,8 +28,9 @@ def host_instruction_sets() -> list[InstructionSet]:
 
 
 def _host_features() -> set[str]:
+    """By LLVM's names."""
     if platform.machine() == "aarch64":
-        # LLVM's own probe does not report the dot product extension in every release.
-        flags = Path("/proc/cpuinfo").read_text().split()
-        return {"neon", "dotprod"} if "asimddp" in flags else set()
-    return {name for name, present in binding.get_host_cpu_features().items() if present}
+        return {"neon", "dotprod"} if libc.getauxval(_ARM_CAPABILITIES) & _ARM_DOT_PRODUCT else set()
+    with Path("/proc/cpuinfo").open() as facts:
+        flags = next((line.split() for line in facts if line.startswith("flags")), [])
+    return {_LLVM_NAMES.get(flag, flag.replace("_", "")) for flag in flags}

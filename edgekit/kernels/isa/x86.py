@@ -3,8 +3,6 @@
 import functools
 from collections.abc import Sequence
 
-from llvmlite import binding
-
 from edgekit.kernels.emit import I8, I16, I32, VOID, Emitter, Value, filled, vector
 from edgekit.kernels.isa.base import InstructionSet, Steps
 
@@ -60,6 +58,8 @@ class AvxVnni(Avx2):
     short_sums = False
 
     def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
+        from llvmlite import binding  # Only compiling should load LLVM.
+
         element = I8 if binding.llvm_version_info[0] >= _BYTE_OPERANDS_SINCE_LLVM else I32
         for step in steps:
             operands = (code.cast(operand, element) for operand in step)

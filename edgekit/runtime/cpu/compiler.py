@@ -37,7 +37,7 @@ def compile_program(staged: StagedModel, isa: InstructionSet) -> tuple[Program, 
         inputs=tuple(map(name_of, staged.model.graph.inputs)),
         outputs=tuple(map(name_of, staged.model.graph.outputs)),
         stages=stages,
-        object_code=compile_module(linker.module, isa),
+        image=compile_module(linker.module, isa),
         constants_size=linker.constants.tell(),
         arena_size=linker.arena.size,
         arena_fills=linker.arena.fills,
@@ -95,7 +95,7 @@ class _Linker:
     def __init__(self, operations: Sequence[Operation], isa: InstructionSet) -> None:
         self._isa = isa
         self._functions: dict[Kernel, str] = {}
-        self.module = new_module(isa)
+        self.module = new_module()
         self.constants = io.BytesIO()
         self.arena = plan_arena(operations)
 

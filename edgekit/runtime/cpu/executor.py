@@ -9,8 +9,7 @@ import numpy as np
 
 from edgekit.arrays import Array, Shape
 from edgekit.errors import BackendError
-from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.jit import Library
+from edgekit.kernels.image import Library
 from edgekit.runtime.cpu.memory import zeroed_bytes
 from edgekit.runtime.cpu.program import KernelStage, LeftoverStage, Program
 from edgekit.runtime.cpu.workers import Workers
@@ -26,9 +25,9 @@ _MOST_VALUES_TO_COPY = 4096
 class Executor:
     """Runs one call at a time."""
 
-    def __init__(self, program: Program, constants: Array, isa: InstructionSet, workers: Workers) -> None:
+    def __init__(self, program: Program, constants: Array, workers: Workers) -> None:
         self._inputs, self._outputs = program.inputs, program.outputs
-        self._library = Library(program.object_code, isa)
+        self._library = Library(program.image)
         arena = zeroed_bytes(program.arena_size)
         for start, end, byte in program.arena_fills:
             arena[start:end] = byte

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from edgekit.arrays import Shape
+from edgekit.kernels.image import Image
 from edgekit.runtime.session import Placement
 
 Pointer: TypeAlias = tuple[Literal["arena", "constants"], int] | tuple[Literal["outside"], str]
@@ -44,7 +45,7 @@ class Program:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     stages: tuple[KernelStage | LeftoverStage, ...]
-    object_code: bytes
+    image: Image
     constants_size: int
     arena_size: int
     arena_fills: list[tuple[int, int, int]]

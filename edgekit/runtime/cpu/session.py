@@ -16,7 +16,9 @@ import numpy as np
 from edgekit.arrays import Array, Shape
 from edgekit.bundle import Bundle
 from edgekit.errors import BackendError
+from edgekit.kernels.image import Image
 from edgekit.kernels.isa import InstructionSet
+from edgekit.kernels.scheduler import emit_scheduler
 from edgekit.runtime.cache import Cache
 from edgekit.runtime.cpu.executor import Executor, Timings
 from edgekit.runtime.cpu.memory import zeroed_bytes
@@ -38,7 +40,7 @@ class CpuSession:
         self._latest: tuple[tuple[Shape, ...], Executor] | None = None
         self._is_closed = False
         self._lock = threading.Lock()
-        self._workers = Workers(isa, threads)
+        self._workers = Workers(_scheduler(isa, cache), threads)
         _sessions.add(self)
         if all(spec.is_static for spec in bundle.manifest.inputs):
             self._executor(usual_shapes(bundle))
@@ -78,7 +80,7 @@ class CpuSession:
         if executor is None:
             if len(self._executors) == MOST_SHAPES:
                 del self._executors[next(iter(self._executors))]
-            executor = Executor(*self._program(shapes), self._isa, self._workers)
+            executor = Executor(*self._program(shapes), self._workers)
         self._executors[shapes], self._latest = executor, (shapes, executor)
         return executor
 
@@ -101,6 +103,23 @@ class CpuSession:
         return program, constants
 
 
+def _scheduler(isa: InstructionSet, cache: Cache) -> Image:
+    key = f"cpu scheduler {_generator(isa)}"
+    stored = cache.read(key)
+    if stored is None:
+        cache.write(key, stored := _compile_scheduler(isa))
+    image: Image = pickle.loads(stored)
+    return image
+
+
+@functools.cache
+def _compile_scheduler(isa: InstructionSet) -> bytes:
+    from edgekit.kernels.jit import compile_module, new_module
+
+    emit_scheduler(module := new_module(), isa)
+    return pickle.dumps(compile_module(module, isa))
+
+
 def _restart_sessions() -> None:
     for session in _sessions:
         session._after_fork()
@@ -114,7 +133,11 @@ def usual_shapes(bundle: Bundle) -> tuple[Shape, ...]:
 
 
 def cache_key(kind: str, bundle: Bundle, isa: InstructionSet, shapes: Sequence[Shape]) -> str:
-    return f"cpu {kind} {bundle.digest} {shapes} {isa.name} {llvmlite.__version__} {_generator_digest()}"
+    return f"cpu {kind} {bundle.digest} {shapes} {_generator(isa)}"
+
+
+def _generator(isa: InstructionSet) -> str:
+    return f"{isa.name} {llvmlite.__version__} {_generator_digest()}"
 
 
 @functools.cache

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from edgekit.kernels.image import Library
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.jit import Library, compile_module, new_module
+from edgekit.kernels.jit import compile_module, new_module
 from edgekit.kernels.kernel import emit_kernel
 from edgekit.kernels.product import Product
 from edgekit.kernels.product_plan import ProductPlanner
@@ -80,9 +81,9 @@ class _Trial:
         for operand, array in zip(self._operands[1:], constants, strict=False):
             operand[:] = array.view(np.uint8)
         self._pointers = np.array([operand.ctypes.data for operand in self._operands], np.uint64)
-        module = new_module(isa)
+        module = new_module()
         emit_kernel(module, "trial", kernel, isa, len(sizes))
-        self._library = Library(compile_module(module, isa), isa)
+        self._library = Library(compile_module(module, isa))
         self._function = _Function(self._library.address("trial"))
 
     def seconds(self) -> float:

@@ -9,19 +9,17 @@ import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.kernels import scheduler
-from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.jit import Library, compile_module
+from edgekit.kernels.image import Image, Library, libc
 from edgekit.runtime.cpu.memory import zeroed_bytes
 
 _ADDRESS = ctypes.c_void_p
-_libc = ctypes.CDLL(None)
 
 
 class Launch:
     """Steps that are ready to run. The GIL is released while they do."""
 
     def __init__(self, library: Library, state: Array, steps: Array) -> None:
-        self._held = state, steps
+        self._held = library, state, steps
         self._job = np.array([state.ctypes.data, steps.ctypes.data, len(steps), 0], np.uint64)
         function = ctypes.CFUNCTYPE(None)(library.address("run"))
         self.run = functools.partial(function, _ADDRESS(self._job.ctypes.data))
@@ -40,23 +38,21 @@ class Launch:
 class Workers:
     """`threads` counts the caller. One run at a time; helpers sleep soon after it ends."""
 
-    def __init__(self, isa: InstructionSet, threads: int) -> None:
+    def __init__(self, image: Image, threads: int) -> None:
         self.threads = threads
-        self._library = _scheduler(isa)
+        self._library = Library(image)
         self._state = zeroed_bytes(scheduler.state_bytes(threads)).view(np.int64)
         self._alone = zeroed_bytes(scheduler.state_bytes(1)).view(np.int64)
-        self._alone[scheduler.THREADS // 8] = 1
+        _reset(self._alone, 1)
         self._helpers: list[threading.Thread] = []
-        self.close = weakref.finalize(self, _stop, self._state, self._helpers)
+        self.close = weakref.finalize(self, _stop, self._state, self._helpers, self._library)
         self.start()
 
     def start(self) -> None:
         """Also after a fork, which copies the helpers' state, perhaps in mid-run, but not the helpers."""
         self.were_lost = False
         address = self._state.ctypes.data
-        self._state[:] = 0
-        self._state[scheduler.THREADS // 8] = self.threads
-        _libc.sem_init(_ADDRESS(address + scheduler.SEMAPHORE), 0, 0)
+        _reset(self._state, self.threads)
         assist = ctypes.CFUNCTYPE(None, _ADDRESS, ctypes.c_int64)(self._library.address("assist"))
         self._helpers[:] = [
             threading.Thread(target=assist, args=(address, index), name=f"edgekit-{index}", daemon=True)
@@ -70,15 +66,19 @@ class Workers:
         return Launch(self._library, self._alone if alone else self._state, steps)
 
 
-@functools.cache
-def _scheduler(isa: InstructionSet) -> Library:
-    return Library(compile_module(scheduler.scheduler_module(isa), isa), isa)
+def _reset(state: Array, threads: int) -> None:
+    state[:] = 0
+    state[scheduler.THREADS // 8] = threads
+    for word, name in enumerate(scheduler.C_FUNCTIONS, scheduler.C_ADDRESSES // 8):
+        state[word] = ctypes.cast(getattr(libc, name), _ADDRESS).value
+    libc.sem_init(_ADDRESS(state.ctypes.data + scheduler.SEMAPHORE), 0, 0)
 
 
-def _stop(state: Array, helpers: list[threading.Thread]) -> None:
+def _stop(state: Array, helpers: list[threading.Thread], library: Library) -> None:
+    """Holds the library, so that the code outlives the helpers that are running it."""
     state[scheduler.STOP // 8] = 1
     for _ in helpers:
-        _libc.sem_post(_ADDRESS(state.ctypes.data + scheduler.SEMAPHORE))
+        libc.sem_post(_ADDRESS(state.ctypes.data + scheduler.SEMAPHORE))
     for helper in helpers:
         if helper.is_alive() and helper is not threading.current_thread():
             helper.join()
