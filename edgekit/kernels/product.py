@@ -18,6 +18,7 @@ from edgekit.kernels.tile import FlatTile
 from edgekit.kernels.window import Window
 
 _CACHE_LINE = 64
+_STREAMING_LEAD = 2048
 _MOST_PREFETCHES_PER_SPAN = 2
 
 
@@ -100,7 +101,11 @@ class Product:
             block, tile * (share * len(packing.starts)) + self.tiling.blocks * packing.block_bytes
         )
         with code.loop(*spans, carried=sums, may_be_empty=packing.sorts_spans) as span:
-            if self.tiling.panels > 1:
+            if self._tiles == 1:
+                # Each weight is used once, so the speed is that of the memory they stream from.
+                for line in range(0, packing.span_bytes, _CACHE_LINE):
+                    code.prefetch(block, span.index * packing.span_bytes + (line + _STREAMING_LEAD))
+            elif self.tiling.panels > 1:
                 for line in range(0, share, _CACHE_LINE)[:_MOST_PREFETCHES_PER_SPAN]:
                     code.prefetch(ahead, span.index * share + line)
             if packing.sorts_spans:

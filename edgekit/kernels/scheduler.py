@@ -24,7 +24,8 @@ C_FUNCTIONS = ("sem_post", "sem_wait", "sched_yield", "clock_gettime")
 C_ADDRESSES = _LINE + 40
 _SLEEPERS = 2 * _LINE
 SEMAPHORE = 3 * _LINE
-_CLAIMS = 4 * _LINE
+_LAST_END = 4 * _LINE
+_CLAIMS = 5 * _LINE
 
 _PIECES_PER_THREAD = 16
 _PAUSES_BEFORE_SLEEP = 4096
@@ -38,8 +39,9 @@ def state_bytes(threads: int) -> int:
 def emit_scheduler(module: Value, isa: InstructionSet) -> None:
     """Defines `run(job)` and `assist(state, thread)`.
 
-    A job is four words, `state, steps, count, times`, since ctypes takes its time over each argument.
-    Unless it is null, `times` gets a timespec for the start and one for the end of each step.
+    A job is five words, `state, steps, count, times, gap`, since ctypes takes its time over each argument.
+    Unless it is null, `times` gets a timespec for the start and one for the end of each step. Helpers
+    take part only if the previous run ended less than `gap` nanoseconds ago.
     """
     work = _emit_work(module)
     _emit_run(module, isa, work)
@@ -128,19 +130,29 @@ def _emit_work(module: Value) -> Value:
 def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
     code = Emitter(module, "run", [POINTER])
     address, steps, times = (code.load(POINTER, code.arguments[0], 8 * word) for word in (0, 1, 3))
-    count = Int(code, code.load(I64, code.arguments[0], 16))
+    count, longest_gap = (Int(code, code.load(I64, code.arguments[0], 8 * word)) for word in (2, 4))
+    clock = code.scratch(16)
     state, pauses = _State(code, address), _Variable(code, 0)
 
     def note_time(index: Index) -> None:
         with code.ir.if_then(code.ir.icmp_unsigned("!=", times, POINTER(None)), likely=False):
             state.call("clock_gettime", I32(_CLOCK_MONOTONIC), code.at(times, index * 16))
 
+    def now() -> Int:
+        state.call("clock_gettime", I32(_CLOCK_MONOTONIC), code.at(clock, 0))
+        return Int(code, code.load(I64, clock)) * 10**9 + Int(code, code.load(I64, clock, 8))
+
+    def finish() -> None:
+        code.store(now().value, address, _LAST_END)
+        code.ir.ret_void()
+
     note_time(0)
-    with code.ir.if_then(state.threads.compare("==", 1)):
+    is_isolated = (now() - state.read(_LAST_END)).compare(">=", longest_gap)
+    with code.ir.if_then(code.ir.or_(state.threads.compare("==", 1), is_isolated)):
         with code.loop(0, count) as step:
             _call_kernel(code, code.at(steps, step.index * (8 * _STEP_WORDS)), 0, 1)
             note_time(step.index + 1)
-        code.ir.ret_void()
+        finish()
     first = state.read(_STEP_LIMIT)
     state.update("xchg", _FIRST_STEP, first)
     state.update("xchg", _STEPS, Int(code, code.ir.ptrtoint(steps, I64)))
@@ -161,7 +173,7 @@ def _emit_run(module: Value, isa: InstructionSet, work: Value) -> None:
             with code.ir.if_then(pauses.get().compare(">", _PAUSES_BEFORE_SLEEP), likely=False):
                 state.call("sched_yield")
         note_time(step.index - first + 1)
-    code.ir.ret_void()
+    finish()
 
 
 def _emit_assist(module: Value, isa: InstructionSet, work: Value) -> None:

@@ -20,10 +20,7 @@ from edgekit.runtime.cpu.stages import StagedModel
 from edgekit.runtime.onnxruntime_rewrite import rewrite_bytes
 from edgekit.runtime.session import Placement
 
-# In multiply-adds.
 _WORK_PER_VALUE = 16
-_LEAST_WORK_TO_SHARE = 3_000_000
-_LEAST_WORK_FOR_A_SECOND_POOL = 30_000_000
 
 
 def compile_program(staged: StagedModel, isa: InstructionSet) -> tuple[Program, memoryview]:
@@ -84,8 +81,7 @@ def _leftover_stage(staged: StagedModel, piece: Piece) -> LeftoverStage:
         tuple(map(name_of, piece.inputs)),
         tuple(map(name_of, piece.outputs)),
         Placement(nodes, "onnxruntime", native=False, macs=macs),
-        # Its threads would compete with ours, which are still spinning.
-        is_small=macs + _WORK_PER_VALUE * values < _LEAST_WORK_FOR_A_SECOND_POOL,
+        work=macs + _WORK_PER_VALUE * values,
     )
 
 
@@ -110,8 +106,7 @@ class _Linker:
                 if array not in written and constant(array.value) is None
             },
             outputs={name_of(array.value): (array.shape, array.dtype) for array in written},
-            is_small=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations)
-            < _LEAST_WORK_TO_SHARE,
+            work=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations),
         )
 
     def _step(self, operation: Operation) -> Step:

@@ -1,7 +1,7 @@
 """A program that is loaded and ready to run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +18,10 @@ from edgekit.runtime.session import Placement
 Timings = list[tuple[Placement, float]]
 """Seconds."""
 
+Shortcut = Callable[[Sequence[Array]], list[Array] | None]
+"""Gives None for inputs of other shapes."""
+
+_LEAST_WORK_FOR_A_SECOND_POOL = 30_000_000
 _MOST_VALUES_TO_COPY = 4096
 """Copying this many takes less time than asking NumPy for an array's address."""
 
@@ -38,11 +42,17 @@ class Executor:
             else _Leftovers(stage, workers.threads)
             for stage in program.stages
         ]
+        first = self._stages[0]
+        self.shortcut = (
+            first.shortcut(self._inputs, self._outputs)
+            if len(self._stages) == 1 and isinstance(first, _Kernels)
+            else None
+        )
 
     def run(
         self, inputs: Sequence[Array], out: Sequence[Array] | None = None, timings: Timings | None = None
     ) -> list[Array]:
-        arrays = dict(zip(self._inputs, inputs))  # noqa: B905 (the keyword costs a tenth of a small call)
+        arrays = dict(zip(self._inputs, inputs, strict=True))
         if out is not None:
             arrays.update(zip(self._outputs, out, strict=True))
         for stage in self._stages:
@@ -77,7 +87,25 @@ class _Kernels:
         for step in stage.steps:
             rows.append((library.address(step.function), address, step.items))
             address += 8 * len(step.pointers)
-        self._launch = workers.launch(np.array(rows, np.uint64), alone=stage.is_small)
+        self._launch = workers.launch(np.array(rows, np.uint64), stage.work)
+
+    def shortcut(self, inputs: Sequence[str], outputs: Sequence[str]) -> Shortcut | None:
+        """For a whole program with small arrays, where each line of Python is a real share of the time."""
+        copies, launch, copy_of = dict(self._copied_in + self._copied_out), self._launch.run, np.ndarray.copy
+        if not copies.keys() >= {*inputs, *outputs}:
+            return None
+        sources = [(index, copies[name], copies[name].shape) for index, name in enumerate(inputs)]
+        results = [copies[name] for name in outputs]
+
+        def run(arrays: Sequence[Array]) -> list[Array] | None:
+            for index, copy, shape in sources:
+                if arrays[index].shape != shape:
+                    return None
+                copy[...] = arrays[index]
+            launch()
+            return [*map(copy_of, results)]
+
+        return run
 
     def run(self, arrays: dict[str, Array], timings: Timings | None) -> None:
         for name, copy in self._copied_in:
@@ -113,7 +141,9 @@ class _Leftovers:
         from edgekit.runtime.onnxruntime_backend import OnnxRuntimeSession  # Most programs never need it.
 
         self._inputs, self._outputs, self._placement = stage.inputs, stage.outputs, stage.placement
-        self._session = OnnxRuntimeSession(stage.model, threads=1 if stage.is_small else threads)
+        # Its threads compete with ours, which are still spinning.
+        threads = threads if stage.work >= _LEAST_WORK_FOR_A_SECOND_POOL else 1
+        self._session = OnnxRuntimeSession(stage.model, threads=threads)
 
     def run(self, arrays: dict[str, Array], timings: Timings | None) -> None:
         start = perf_counter()

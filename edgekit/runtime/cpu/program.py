@@ -27,8 +27,8 @@ class KernelStage:
     steps: tuple[Step, ...]
     inputs: dict[str, Form]
     outputs: dict[str, Form]
-    is_small: bool
-    """Whether waking other threads would take longer than they could save."""
+    work: int
+    """Roughly, in INT8 multiply-adds."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class LeftoverStage:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     placement: Placement
-    is_small: bool
+    work: int
 
 
 @dataclass(frozen=True)

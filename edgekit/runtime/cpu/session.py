@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import operator
 import os
 import pickle
 import threading
@@ -20,7 +19,7 @@ from edgekit.kernels.image import Image
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.scheduler import emit_scheduler
 from edgekit.runtime.cache import Cache
-from edgekit.runtime.cpu.executor import Executor, Timings
+from edgekit.runtime.cpu.executor import Executor, Shortcut, Timings
 from edgekit.runtime.cpu.memory import zeroed_bytes
 from edgekit.runtime.cpu.program import Program
 from edgekit.runtime.cpu.workers import Workers
@@ -30,14 +29,13 @@ MOST_SHAPES = 4
 
 
 _sessions: "weakref.WeakSet[CpuSession]" = weakref.WeakSet()
-_shape_of = operator.attrgetter("shape")
 
 
 class CpuSession:
     def __init__(self, bundle: Bundle, isa: InstructionSet, threads: int, cache: Cache) -> None:
         self._bundle, self._isa, self._cache = bundle, isa, cache
         self._executors: dict[tuple[Shape, ...], Executor] = {}
-        self._latest: tuple[tuple[Shape, ...], Executor] | None = None
+        self._shortcut: Shortcut | None = None
         self._is_closed = False
         self._lock = threading.Lock()
         self._workers = Workers(_scheduler(isa, cache), threads)
@@ -48,11 +46,10 @@ class CpuSession:
     def run(
         self, inputs: Sequence[Array], out: Sequence[Array] | None = None, timings: Timings | None = None
     ) -> list[Array]:
-        shapes = tuple(map(_shape_of, inputs))
         with self._lock:
-            latest = self._latest
-            executor = latest[1] if latest and latest[0] == shapes else self._executor(shapes)
-            return executor.run(inputs, out, timings)
+            if self._shortcut and out is timings is None and (results := self._shortcut(inputs)):
+                return results
+            return self._executor(tuple([array.shape for array in inputs])).run(inputs, out, timings)
 
     def time_layers(self, inputs: Sequence[Array]) -> Timings:
         """Runs once, and returns the seconds that each kernel and each piece for ONNX Runtime took."""
@@ -62,13 +59,13 @@ class CpuSession:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed, self._latest = True, None
+            self._is_closed, self._shortcut = True, None
             self._executors.clear()
             self._workers.close()
 
     def _after_fork(self) -> None:
         """A fork copies neither the helpers nor whichever thread held the lock."""
-        self._lock, self._latest = threading.Lock(), None
+        self._lock, self._shortcut = threading.Lock(), None
         self._workers.were_lost = True
 
     def _executor(self, shapes: tuple[Shape, ...]) -> Executor:
@@ -81,7 +78,7 @@ class CpuSession:
             if len(self._executors) == MOST_SHAPES:
                 del self._executors[next(iter(self._executors))]
             executor = Executor(*self._program(shapes), self._workers)
-        self._executors[shapes], self._latest = executor, (shapes, executor)
+        self._executors[shapes], self._shortcut = executor, executor.shortcut
         return executor
 
     def _program(self, shapes: tuple[Shape, ...]) -> tuple[Program, Array]:

@@ -14,13 +14,18 @@ from edgekit.runtime.cpu.memory import zeroed_bytes
 
 _ADDRESS = ctypes.c_void_p
 
+# Between these, helpers gain time only when calls come so fast that they stay awake, as in a simulator.
+_LEAST_WORK_TO_SHARE = 150_000
+_LEAST_WORK_TO_WAKE = 3_000_000
+_BACK_TO_BACK_NS = 40_000
+
 
 class Launch:
     """Steps that are ready to run. The GIL is released while they do."""
 
-    def __init__(self, library: Library, state: Array, steps: Array) -> None:
+    def __init__(self, library: Library, state: Array, steps: Array, longest_gap_ns: int) -> None:
         self._held = library, state, steps
-        self._job = np.array([state.ctypes.data, steps.ctypes.data, len(steps), 0], np.uint64)
+        self._job = np.array([state.ctypes.data, steps.ctypes.data, len(steps), 0, longest_gap_ns], np.uint64)
         function = ctypes.CFUNCTYPE(None)(library.address("run"))
         self.run = functools.partial(function, _ADDRESS(self._job.ctypes.data))
 
@@ -42,8 +47,6 @@ class Workers:
         self.threads = threads
         self._library = Library(image)
         self._state = zeroed_bytes(scheduler.state_bytes(threads)).view(np.int64)
-        self._alone = zeroed_bytes(scheduler.state_bytes(1)).view(np.int64)
-        _reset(self._alone, 1)
         self._helpers: list[threading.Thread] = []
         self.close = weakref.finalize(self, _stop, self._state, self._helpers, self._library)
         self.start()
@@ -61,9 +64,13 @@ class Workers:
         for helper in self._helpers:
             helper.start()
 
-    def launch(self, steps: Array, alone: bool) -> Launch:
+    def launch(self, steps: Array, work: int) -> Launch:
         """`steps` has the rows that the scheduler describes."""
-        return Launch(self._library, self._alone if alone else self._state, steps)
+        if work >= _LEAST_WORK_TO_WAKE:
+            return Launch(self._library, self._state, steps, longest_gap_ns=2**63 - 1)
+        return Launch(
+            self._library, self._state, steps, _BACK_TO_BACK_NS if work >= _LEAST_WORK_TO_SHARE else 0
+        )
 
 
 def _reset(state: Array, threads: int) -> None:

@@ -57,7 +57,8 @@ def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[
             node.outputs, results if isinstance(results, list) else [results], strict=False
         ):
             lowering.tensors[output] = tensor
-            is_shared = tensor.expression.producer is not None and len(set(_final_readers(output))) > 1
+            branches = len(output.consumers()) + output.is_graph_output() > 1
+            is_shared = branches and tensor.expression.producer and len(set(_final_readers(output))) > 1
             if is_shared or len(tensor.nodes) > _MOST_FUSED_NODES:
                 lowering.settle(output)
             if output.is_graph_output():

@@ -4,11 +4,12 @@ import itertools
 
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, constant, is_op, operand, optional_operand, sole_consumer
+from edgekit.graph.nodes import attribute, is_op, operand, sole_consumer
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, round_up
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering, Stored, symmetric_scale
 from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
+from edgekit.runtime.cpu.rules.parameters import slices_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 
@@ -64,12 +65,12 @@ def split(lowering: Lowering, node: ir.Node) -> list[Tensor]:
 
 
 def slice_channels(lowering: Lowering, node: ir.Node) -> Tensor:
-    starts, ends, axes, steps = (constant(optional_operand(node, index)) for index in range(1, 5))
-    is_unit_step = optional_operand(node, 4) is None or (steps is not None and (steps == 1).all())
-    if starts is None or ends is None or axes is None or axes.size != 1 or not is_unit_step:
+    slices = slices_of(node)
+    if slices is None or len(slices) != 1:
         raise UnsupportedError("it is not a constant run along one axis")
-    source = _source(lowering, node, axes.item())
-    kept = range(source.view.channels)[starts.item() : ends.item()]
+    ((axis, run),) = slices.items()
+    source = _source(lowering, node, axis)
+    kept = range(source.view.channels)[run]
     return _part(source, kept.start, len(kept))
 
 

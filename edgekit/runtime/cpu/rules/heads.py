@@ -18,6 +18,7 @@ from edgekit.kernels.layout import CHANNEL_UNIT
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import Call, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules.parameters import slices_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Identity")
@@ -140,6 +141,8 @@ def _only_moves(node: ir.Node) -> bool:
     second = constant(optional_operand(node, 1))
     if is_op(node, "Mul", "Div"):
         return second is not None and second.size == 1 and bool(second.all())
+    if is_op(node, "Slice"):
+        return slices_of(node) is not None
     return is_op(node, *_RESHAPES, "Transpose", "Split") or (is_op(node, "Gather") and second is not None)
 
 
@@ -149,6 +152,9 @@ def _moved(lowering: Lowering, node: ir.Node, output: ir.Value, positions: Array
         return positions.transpose(attribute(node, "perm"))
     if is_op(node, "Gather"):
         return np.asarray(positions.take(np.asarray(constant(operand(node, 1))), axis, mode="wrap"))
+    if is_op(node, "Slice"):
+        runs = {axis % positions.ndim: run for axis, run in (slices_of(node) or {}).items()}
+        return positions[tuple(runs.get(axis, slice(None)) for axis in range(positions.ndim))]
     if is_op(node, "Split"):
         start = sum(lowering.shape(earlier)[axis] for earlier in node.outputs[: output.index()])
         return positions.take(range(start, start + shape[axis]), axis)

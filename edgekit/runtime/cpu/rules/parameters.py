@@ -58,6 +58,20 @@ def bias_of(node: ir.Node, channels: int) -> Expression:
     return Expression.constant(bias)
 
 
+def slices_of(node: ir.Node) -> dict[int, slice] | None:
+    """By axis, for a Slice node whose operands are constant and whose steps are 1."""
+    values = [optional_operand(node, index) for index in range(1, 5)]
+    starts, ends, axes, steps = map(constant, values)
+    if (
+        starts is None
+        or ends is None
+        or axes is None
+        or (values[3] is not None and (steps is None or (steps != 1).any()))
+    ):
+        return None
+    return dict(zip(axes.tolist(), map(slice, starts.tolist(), ends.tolist()), strict=False))
+
+
 def window_of(node: ir.Node, shape: Shape, size: Shape) -> tuple[Window, View]:
     """The node's window in two dimensions, and its output with the input's channels."""
     rank = len(shape) - 2
