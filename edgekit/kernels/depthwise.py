@@ -14,7 +14,7 @@ from edgekit.kernels.emit import F32, I8, I16, I32, Emitter, Int, Value, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Encoding, Layout, round_up
-from edgekit.kernels.product import fold_signs
+from edgekit.kernels.spans import fold_signs
 from edgekit.kernels.tile import RowTile, block_vectors
 from edgekit.kernels.window import Window
 

@@ -13,6 +13,7 @@ from edgekit.arrays import Array
 from edgekit.kernels.layout import round_up
 
 SPARSE_SPAN = 16
+MIRRORED_SPAN = 32
 _GROUP = 8
 _CACHE_LINE = 64
 
@@ -68,6 +69,22 @@ class Packing:
     @property
     def steps(self) -> int:
         return 2 if self.masks else self.span // 4
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether the kernel reads its activations from a copy that has their complements too."""
+        return self.folds_signs and self.masks > 0
+
+    @property
+    def mirrored_bytes(self) -> int:
+        """For each pixel. The spare line keeps pixels from sharing cache sets."""
+        return MIRRORED_SPAN * len(self.starts) + _CACHE_LINE if self.mirrors else 0
+
+    @property
+    def read_starts(self) -> tuple[int, ...]:
+        return (
+            tuple(range(0, MIRRORED_SPAN * len(self.starts), MIRRORED_SPAN)) if self.mirrors else self.starts
+        )
 
     @property
     def span_bytes(self) -> int:
@@ -133,7 +150,7 @@ def pack(spans: Array, packing: Packing) -> Array:
         overflows = _may_overflow(weights, packing.folds_signs).reshape(blocks, -1, count).any(axis=1)
         order = np.argsort(overflows, axis=1, kind="stable")
         header[:, 0] = count - overflows.sum(axis=1)
-        header[:, 1 : 1 + count] = np.array(packing.starts)[order]
+        header[:, 1 : 1 + count] = np.array(packing.read_starts)[order]
         body = body[np.arange(blocks)[:, None], order]
     return np.concatenate([header, body.reshape(blocks, -1)], axis=1).view(np.uint8).ravel()
 

@@ -25,6 +25,7 @@ from edgekit.kernels.window import Window
 PANEL_BYTES = 128 * 1024
 _LEAST_ITEMS = 16
 _MOST_VECTORS = 8
+_MOST_STACK_BYTES = 256 * 1024
 _LEAST_SPANS_TO_SORT = 6
 _SUMS_TO_HIDE_LATENCY = 8
 _TIME_PER_STEP = {Pattern.FLOAT: 1.0, Pattern.DENSE: 1.0, Pattern.SPARSE: 1.4, Pattern.PAIRED: 1.15}
@@ -95,12 +96,16 @@ class ProductPlanner:
         corners = self._window.corners(self._source, self._epilogue.output)
         if pixels > self._isa.pointer_registers and not corners.even_step(pixels, self._source.pixel_pitch):
             return False
+        if pixels * packing.mirrored_bytes > _MOST_STACK_BYTES:
+            return False
         if packing.short_sums:
             operands = 2 * packing.masks + 4 + 2 * (not packing.masks)
         elif packing.masks:
-            operands = 2 * packing.masks + 2 * packing.vectors + 2
+            operands = 2 * packing.masks + 2 * packing.vectors + 3
         else:
-            operands = (packing.vectors if pixels > 1 else 1) + (pixels if self._isa.holds_spans else 1)
+            operands = (packing.vectors if pixels > 1 else 1) + (
+                pixels + packing.vectors if self._isa.holds_spans else 1
+            )
         return pixels * packing.vectors + operands <= self._isa.registers
 
     def _kernel(self, packing: Packing, pixels: int) -> Product:

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from llvmlite import ir
+
 from edgekit.kernels.emit import I8, I32, Emitter, Value, filled, vector
 
 Steps: TypeAlias = Sequence[tuple[Value, Value]]
@@ -21,6 +23,8 @@ class InstructionSet(ABC):
     """32-bit sums in a vector."""
 
     registers: int
+    register_class: str
+    """Their letter in inline assembly."""
 
     pointer_registers: int
     """How many pixels of a tile can each have a register for their address."""
@@ -58,6 +62,12 @@ class InstructionSet(ABC):
     def broadcast_step(self, code: Emitter, span: Value, step: int) -> Value:
         """The step's four activations, in every lane."""
         return code.cast(code.splat(code.load(I32, span, 4 * step), self.lanes), I8)
+
+    def settle(self, code: Emitter, value: Value) -> Value:
+        """Keeps later loads after this value. LLVM otherwise hoists them until it runs out of registers."""
+        return code.ir.asm(
+            ir.FunctionType(value.type, [value.type]), "", f"={self.register_class},0", [value], True
+        )
 
     def split_indices(self, code: Emitter, packed: Value) -> tuple[Value, Value]:
         """The indices in the low and in the high half of each byte, ready for `pick`."""

@@ -11,6 +11,7 @@ class NeonDot(InstructionSet):
     features = ("neon", "dotprod")
     lanes = 4
     registers = 32
+    register_class = "w"
     pointer_registers = 16
     holds_spans = True
 

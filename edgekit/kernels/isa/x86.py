@@ -17,6 +17,7 @@ class Avx2(InstructionSet):
     features: tuple[str, ...] = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
     lanes = 8
     registers = 16
+    register_class = "v"
     pointer_registers = 10
     short_sums = True
 

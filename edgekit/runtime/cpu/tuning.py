@@ -12,7 +12,8 @@ from edgekit.kernels.image import Library
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.jit import compile_module, new_module
 from edgekit.kernels.kernel import emit_kernel
-from edgekit.kernels.product import Product
+from edgekit.kernels.packing import Packing
+from edgekit.kernels.product import Product, Tiling
 from edgekit.kernels.product_plan import ProductPlanner
 from edgekit.runtime.cpu.memory import zeroed_bytes
 
@@ -20,7 +21,6 @@ Chooser: TypeAlias = Callable[[ProductPlanner], Product]
 
 _LEAST_MACS = 4_000_000
 _MACS_PER_TRIAL = 40_000_000
-_TILES_OF_THE_BEST_PATTERN = 3
 _ROUNDS = 7
 _CLEAR_GAIN = 0.98
 _Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -33,19 +33,23 @@ def best_guess(planner: ProductPlanner) -> Product:
 class Tuner:
     def __init__(self, isa: InstructionSet) -> None:
         self._isa = isa
-        self._chosen: dict[Product, Product] = {}
+        self._chosen: dict[object, tuple[Packing, Tiling]] = {}
 
     def __call__(self, planner: ProductPlanner) -> Product:
         candidates = planner.candidates()
         guess = candidates[0]
         if planner.macs < _LEAST_MACS:
             return guess
-        if guess not in self._chosen:
+        output = guess.epilogue.output
+        layer = guess.source, guess.window, guess.packing, guess.groups, output.channels, output.encoding.size
+        if layer not in self._chosen:
             shortlist = _shortlist(candidates)
             seconds = self._time(planner, shortlist)
             seconds[0] *= _CLEAR_GAIN
-            self._chosen[guess] = shortlist[int(np.argmin(seconds))]
-        return self._chosen[guess]
+            best = shortlist[int(np.argmin(seconds))]
+            self._chosen[layer] = best.packing, best.tiling
+        # Only among its own candidates, whose patterns its weights allow.
+        return next((k for k in candidates if (k.packing, k.tiling) == self._chosen[layer]), guess)
 
     def _time(self, planner: ProductPlanner, kernels: list[Product]) -> list[float]:
         """The least of several turns each, so that other load on the machine seldom decides."""
@@ -59,7 +63,10 @@ def _shortlist(candidates: list[Product]) -> list[Product]:
     for kernel in candidates:
         by_pattern.setdefault(kernel.packing.pattern, []).append(kernel)
     likeliest, *others = by_pattern.values()
-    return likeliest[:_TILES_OF_THE_BEST_PATTERN] + [kernels[0] for kernels in others]
+    width = likeliest[0].packing.vectors
+    wider = [kernel for kernel in likeliest if kernel.packing.vectors != width][:1]
+    alike = [kernel for kernel in likeliest if kernel.packing.vectors == width][:2]
+    return alike + wider + [kernels[0] for kernels in others]
 
 
 class _Trial:
