@@ -37,10 +37,6 @@ class Cohort:
         # Sizes swing within a block of layers, and a sample that is let go has to cross the model again.
         self._recent_sample_bytes = deque([1], maxlen=_RECENT_MOVES)
 
-    @property
-    def live(self) -> list[list[str]]:
-        return [walk.live for walk in self._walks]
-
     def size_for(self, wanted: int) -> int:
         """How many samples will move if that many are wanted: all that are held, and more if they fit."""
         capacity = max(self._max_bytes // max(self._recent_sample_bytes), _LEAST_SAMPLES)

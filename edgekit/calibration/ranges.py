@@ -1,6 +1,6 @@
 """The INT8 scale of each activation."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -43,6 +43,14 @@ def best_scale(histogram: Array) -> float:
 def sample_histograms(model: ir.Model, names: Collection[str], data: Dataset) -> Iterator[dict[str, Array]]:
     """For each sample, the `magnitude_histogram` of each named float32 value."""
     return _summaries(model, names, data, magnitude_histogram)
+
+
+def scales_from(histograms: Iterable[Mapping[str, Array]]) -> dict[str, float]:
+    totals: dict[str, Array] = {}
+    for sample in histograms:
+        for name, histogram in sample.items():
+            totals[name] = totals.get(name, 0) + histogram
+    return {name: best_scale(total) for name, total in totals.items()}
 
 
 def channel_peaks(model: ir.Model, names: Collection[str], data: Dataset) -> dict[str, Array]:

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 import onnx_ir as ir
 
-from edgekit.calibration.ranges import sample_histograms
+from edgekit.calibration.ranges import sample_histograms, scales_from
 from edgekit.data import Dataset
 from edgekit.export.assembly import Draft, assemble
 from edgekit.export.harm import Measure, Probe
-from edgekit.export.placement import measured_values, scales_from
+from edgekit.export.placement import measured_values
 from edgekit.export.solver import Form, Weights
 from edgekit.export.sweep import FULL, ROUGH, sweep
 from edgekit.export.units import find_units

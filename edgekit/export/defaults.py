@@ -39,5 +39,7 @@ def class_count(source: Source, has_labels: bool) -> int | None:
         return None
     last = source.model.graph.outputs[0].producer()
     takes_pictures = any(picture_axes(spec.usual_shape) for spec in source.inputs)
-    is_evident = is_op(last, "Softmax", "LogSoftmax") or (takes_pictures and sizes[0] >= _LEAST_CLASSES)
-    return sizes[0] if has_labels or is_evident else None
+    # A detector's score for each anchor has much the same shape, but comes with boxes.
+    stands_alone = len(source.outputs) == 1 and len(output.usual_shape) != 3
+    is_picture_classifier = takes_pictures and stands_alone and sizes[0] >= _LEAST_CLASSES
+    return sizes[0] if has_labels or is_op(last, "Softmax", "LogSoftmax") or is_picture_classifier else None

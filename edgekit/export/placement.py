@@ -12,8 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.arrays import Array
-from edgekit.calibration.ranges import best_scale
 from edgekit.export.units import Unit
 from edgekit.graph.layers import as_layer
 from edgekit.graph.nodes import add_constant, attribute, derived_node, is_op, name_of, operand, sole_consumer
@@ -86,14 +84,6 @@ def _passed_through(node: ir.Node) -> list[ir.Value]:
 def measured_values(graph: ir.Graph, units: Collection[Unit]) -> list[str]:
     """Every value whose range may be needed, whichever of the units end up INT8."""
     return [name_of(value) for value in find_sites(graph, units)]
-
-
-def scales_from(histograms: Iterable[Mapping[str, Array]]) -> dict[str, float]:
-    totals: dict[str, Array] = {}
-    for sample in histograms:
-        for name, histogram in sample.items():
-            totals[name] = totals.get(name, 0) + histogram
-    return {name: best_scale(total) for name, total in totals.items()}
 
 
 def quantise_activations(graph: ir.Graph, units: Iterable[Unit], scales: Mapping[str, float]) -> None:

@@ -92,7 +92,9 @@ def _fold_affine(graph: ir.Graph, node: ir.Node) -> None:
         gain, shift = affine
         weight = layer.weight_from((layer.matrix * gain[:, None]).astype(np.float32))
         set_operand(node, 1, add_constant(graph, f"{layer.name}.weight", weight))
-        set_operand(node, 2, add_constant(graph, f"{layer.name}.bias", (bias * gain + shift).astype(np.float32)))
+        set_operand(
+            node, 2, add_constant(graph, f"{layer.name}.bias", (bias * gain + shift).astype(np.float32))
+        )
         folded, output = follower.outputs[0], node.outputs[0]
         folded.replace_all_uses_with(output, replace_graph_outputs=True)
         graph.remove(follower, safe=True)

@@ -9,7 +9,7 @@ from edgekit.graph.shapes import infer_shapes
 from tests.export import networks
 from tests.support.graphs import run_unoptimised
 
-TAPS = ["stem_out", "a1_out", "a2_out", "shortcut_out", "b2_out", "head_out"]
+TAPS = ["stem", "a1", "a2", "shortcut", "b2", "head"]
 
 
 @pytest.mark.parametrize("max_bytes", [1 << 30, 50_000, 0])

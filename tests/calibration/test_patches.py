@@ -24,7 +24,7 @@ CASES = [
 @pytest.mark.parametrize(("op_type", "input_shape", "weight_shape", "attributes"), CASES)
 def test_rows_times_the_matrix_give_what_onnx_runtime_does(op_type, input_shape, weight_shape, attributes):
     net = Net()
-    y = net.op(op_type, "x", net.weight(*weight_shape, fan_in=2), **attributes)
+    y = net.node(op_type, "x", net.weight(*weight_shape, fan_in=2), **attributes)
     model, x = net.model({"x": input_shape}, {y: None}), net.weight(*input_shape, fan_in=2)
     output = run_unoptimised(model, {"x": x})[y]
     (layer,) = weight_layers(read_model(model.SerializeToString()).graph)

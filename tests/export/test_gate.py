@@ -23,7 +23,7 @@ def forms(report):
 def two_branches():
     """One branch reads redundant inputs and is easy to prune. The other reads independent ones."""
     net = networks.Net()
-    y = net.op("Add", net.op("Tanh", net.gemm("easy", "easy", 16, 16)), net.gemm("hard", "hard", 16, 16))
+    y = net.node("Add", net.node("Tanh", net.gemm("easy", "easy", 16, 16)), net.gemm("hard", "hard", 16, 16))
     hard = np.random.default_rng(0).standard_normal((400, 16), np.float32)
     model = net.model({"easy": [1, 16], "hard": [1, 16]}, {y: [1, 16]})
     return model, {"easy": networks.correlated(400, 16, seed=1), "hard": hard}
@@ -71,9 +71,9 @@ def test_a_layer_that_int8_ruins_stays_in_float(path):
 
 def test_scores_beside_large_boxes_are_judged_on_their_own_scale(path):
     net = networks.Net()
-    boxes = net.op("Mul", net.op("Sigmoid", net.conv("easy", "boxes", 16, 4, size=1)), np.float32(640))
-    scores = net.op("Sigmoid", net.conv("hard", "scores", 16, 80, size=1))
-    y = net.op("Reshape", net.op("Concat", boxes, scores, axis=1), np.array([1, 84, 64]))
+    boxes = net.node("Mul", net.node("Sigmoid", net.conv("easy", "boxes", 16, 4, size=1)), np.float32(640))
+    scores = net.node("Sigmoid", net.conv("hard", "scores", 16, 80, size=1))
+    y = net.node("Reshape", net.node("Concat", boxes, scores, axis=1), np.array([1, 84, 64]))
     model = net.model({"easy": [1, 16, 8, 8], "hard": [1, 16, 8, 8]}, {y: [1, 84, 64]})
     calib = {
         "easy": networks.correlated(32, 8, 8, 16).transpose(0, 3, 1, 2),
@@ -98,6 +98,15 @@ def test_without_labels_the_loss_is_an_estimate_on_held_out_samples(path):
     accuracy = edgekit.export_model(networks.resnet(), path, calib=networks.pictures(240)).accuracy
     assert (accuracy.metric, accuracy.labelled, accuracy.samples) == ("top-1", False, 60)
     assert accuracy.drop.low <= accuracy.drop.value <= min(accuracy.drop.high, 2)
+
+
+def test_a_detectors_score_for_each_anchor_is_not_taken_for_class_scores(path):
+    net = networks.Net()
+    scores = net.node("Reshape", net.conv("x", "scores", 3, 1), np.array([1, 256, 1]))
+    boxes = net.conv("x", "boxes", 3, 4)
+    model = net.model({"x": [1, 3, 16, 16]}, {scores: [1, 256, 1], boxes: [1, 4, 16, 16]})
+    accuracy = edgekit.export_model(model, path, calib=networks.pictures(120)).accuracy
+    assert (accuracy.metric, list(accuracy.output_errors)) == (None, [scores, boxes])
 
 
 def test_too_few_samples_for_top1_is_said(path):

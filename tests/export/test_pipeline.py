@@ -87,8 +87,8 @@ def test_the_same_inputs_give_the_same_file(tmp_path):
 
 def test_grouped_convolutions_are_quantised_but_not_pruned(path):
     net = networks.Net()
-    x = net.op("Relu", net.conv("x", "stem", 3, 8))
-    x = net.op("HardSwish", net.conv(x, "depthwise", 8, 8, group=8))
+    x = net.node("Relu", net.conv("x", "stem", 3, 8))
+    x = net.node("HardSwish", net.conv(x, "depthwise", 8, 8, group=8))
     y = net.conv(net.conv(x, "grouped", 8, 16, group=2), "pointwise", 16, 8, size=1)
     model = net.model({"x": [1, 3, 16, 16]}, {y: [1, 8, 16, 16]})
     report = edgekit.export_model(model, path, calib=networks.pictures(32), sparse24=True, max_error=0.2)
@@ -99,8 +99,8 @@ def test_grouped_convolutions_are_quantised_but_not_pruned(path):
 def test_equalising_evens_the_channels_and_keeps_the_outputs():
     net, x = networks.Net(), networks.pictures(16)
     gains = np.float32([100] + [1] * 7).reshape(8, 1, 1, 1)
-    hidden = net.op("Relu", net.conv("x", "loud", 3, 8, gain=gains), name="hidden")
-    y = net.conv(net.op("Add", net.conv(hidden, "inner", 8, 8, gain=0.001), hidden), "last", 8, 8, group=2)
+    hidden = net.node("Relu", net.conv("x", "loud", 3, 8, gain=gains), name="hidden")
+    y = net.conv(net.node("Add", net.conv(hidden, "inner", 8, 8, gain=0.001), hidden), "last", 8, 8, group=2)
     source = load_source(net.model({"x": ["n", 3, 16, 16]}, {y: ["n", 8, 16, 16]}), None, None, None)
     results = []
     for model in (source.model, equalise(source.model, open_dataset(x, source.inputs))):

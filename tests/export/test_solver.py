@@ -19,8 +19,12 @@ def solve(x, y, weight, form, sparsity="dense"):
     return LayerSolver(weight, sparsity, gather_moments([(x[:, None], y)]), THOROUGH).solve(form)
 
 
+def real_matrix(solved):
+    return solved.matrix if solved.scales is None else solved.matrix * solved.scales[:, None]
+
+
 def error(x, y, solved):
-    return np.mean((x @ solved.real_matrix.T + solved.bias - y) ** 2)
+    return np.mean((x @ real_matrix(solved).T + solved.bias - y) ** 2)
 
 
 def least_squares_errors(x, y, kept):
@@ -81,6 +85,6 @@ def test_silent_inputs_and_zero_weights_give_finite_results(form):
     weight[:2] = 0
     for inputs in (x * (np.arange(16) > 5).astype(np.float32), np.zeros_like(x)):
         solved = solve(inputs, inputs @ weight.T, weight, form)
-        assert np.isfinite(solved.real_matrix).all()
+        assert np.isfinite(real_matrix(solved)).all()
         assert np.isfinite(solved.bias).all()
         assert solved.scales.min() > 0

@@ -30,7 +30,7 @@ def test_the_pattern_is_read_from_the_zeros(rows, expected):
 def test_only_zeros_along_the_input_channels_count(axis, is_sparse):
     net, weight = networks.Net(), np.ones((4, 4, 4, 4), np.float32)
     np.moveaxis(weight, axis, 0)[:2] = 0
-    y = net.op("Conv", "x", weight)
+    y = net.node("Conv", "x", weight)
     (layer,) = layers_of(net.model({"x": [1, 4, 8, 8]}, {y: None}))
     assert (layer.sparsity != "dense") == is_sparse
     np.testing.assert_array_equal(layer.weight_from(layer.matrix), weight)

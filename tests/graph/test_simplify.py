@@ -26,10 +26,10 @@ def simplified_ops(model, x):
 @pytest.mark.parametrize("opset", [11, 13, 17])
 def test_an_old_spelling_of_a_classifier_becomes_four_nodes(opset):
     net = Net()
-    x = net.conv(net.op("Pad", "x", np.array([0, 0, 0, 0, 0, 0, 1, 1])), "stem", 3, 8)
-    x = net.op("BatchNormalization", x, *np.abs(net.weight(4, 8, fan_in=1)))
-    x = net.op("ReduceMean", x, axes=[2, 3], keepdims=0)
-    y = net.op("Add", net.op("MatMul", x, net.weight(8, 5, fan_in=8)), net.weight(5, fan_in=1))
+    x = net.conv(net.node("Pad", "x", np.array([0, 0, 0, 0, 0, 0, 1, 1])), "stem", 3, 8)
+    x = net.node("BatchNormalization", x, *np.abs(net.weight(4, 8, fan_in=1)))
+    x = net.node("ReduceMean", x, axes=[2, 3], keepdims=0)
+    y = net.node("Add", net.node("MatMul", x, net.weight(8, 5, fan_in=8)), net.weight(5, fan_in=1))
     model = net.model({"x": ["n", 3, 6, 6]}, {y: ["n", 5]}, opset)
     ops = simplified_ops(model, net.weight(2, 3, 6, 6, fan_in=2))
     assert [op if isinstance(op, str) else op[0] for op in ops] == [
@@ -43,21 +43,21 @@ def test_an_old_spelling_of_a_classifier_becomes_four_nodes(opset):
 
 def test_gemm_factors_and_a_pruning_mask_are_folded():
     net = Net()
-    weight = net.op("Mul", net.weight(4, 6, fan_in=2), np.eye(4, 6, dtype=np.float32))
-    y = net.op("Gemm", "x", weight, net.weight(6, fan_in=2), alpha=0.5, beta=2.0)
+    weight = net.node("Mul", net.weight(4, 6, fan_in=2), np.eye(4, 6, dtype=np.float32))
+    y = net.node("Gemm", "x", weight, net.weight(6, fan_in=2), alpha=0.5, beta=2.0)
     assert simplified_ops(net.model({"x": [3, 4]}, {y: [3, 6]}), net.weight(3, 4, fan_in=2)) == ["Gemm"]
 
 
 def test_a_constant_that_varies_over_the_picture_is_not_taken_for_a_bias():
     net = Net()
-    y = net.op("Add", net.conv("x", "conv", 4, 4), net.weight(4, fan_in=2))
+    y = net.node("Add", net.conv("x", "conv", 4, 4), net.weight(4, fan_in=2))
     model = net.model({"x": [1, 4, 4, 4]}, {y: [1, 4, 4, 4]})
     assert simplified_ops(model, net.weight(1, 4, 4, 4, fan_in=2)) == [("Conv", "conv"), "Add"]
 
 
 def test_a_reshape_that_regroups_rows_is_not_taken_for_a_flatten():
     net = Net()
-    y = net.op("Reshape", "x", np.array([-1, 4]))
+    y = net.node("Reshape", "x", np.array([-1, 4]))
     assert simplified_ops(net.model({"x": ["n", 3, 4]}, {y: ["m", 4]}), net.weight(2, 3, 4, fan_in=2)) == [
         "Reshape"
     ]

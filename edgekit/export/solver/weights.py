@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from edgekit.arrays import Array
 from edgekit.graph.layers import Precision
 from edgekit.graph.sparsity import Sparsity
@@ -23,7 +21,3 @@ class Weights:
     bias: Array
     scales: Array | None = None
     """For int8 codes, one for each row."""
-
-    @property
-    def real_matrix(self) -> Array:
-        return self.matrix if self.scales is None else self.matrix.astype(np.float32) * self.scales[:, None]
