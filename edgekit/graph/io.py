@@ -30,7 +30,10 @@ def read_model(source: Path | bytes) -> ir.Model:
         ) from error
     if not proto.graph.node or not proto.graph.output:
         raise ModelError(f"{label} holds no ONNX graph; export or copy it again")
-    model = ir.serde.deserialize_model(proto)
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except ir.serde.SerdeError as error:
+        raise ModelError(f"{label} is not valid ONNX; export it again ({error.__cause__})") from error
     passes.RemoveInitializersFromInputsPass()(model)
     passes.NameFixPass()(model)
     # From version 4 on, an initializer need not also be an input.

@@ -23,10 +23,10 @@ def forms(report):
 def two_branches():
     """One branch reads redundant inputs and is easy to prune. The other reads independent ones."""
     net = networks.Net()
-    y = net.node("Add", net.node("Tanh", net.gemm("easy", "easy", 16, 16)), net.gemm("hard", "hard", 16, 16))
+    y = net.node("Add", net.node("Tanh", net.gemm("a", "easy", 16, 16)), net.gemm("b", "hard", 16, 16))
     hard = np.random.default_rng(0).standard_normal((400, 16), np.float32)
-    model = net.model({"easy": [1, 16], "hard": [1, 16]}, {y: [1, 16]})
-    return model, {"easy": networks.correlated(400, 16, seed=1), "hard": hard}
+    model = net.model({"a": [1, 16], "b": [1, 16]}, {y: [1, 16]})
+    return model, {"a": networks.correlated(400, 16, seed=1), "b": hard}
 
 
 def test_the_harmful_layer_is_kept_dense_and_says_why(path):

@@ -63,6 +63,13 @@ def test_a_reshape_that_regroups_rows_is_not_taken_for_a_flatten():
     ]
 
 
+def test_a_value_that_is_written_twice_is_explained():
+    net = Net()
+    model = net.model({"x": [1]}, {net.node("Relu", "x", name="x"): [1]})
+    with pytest.raises(ModelError, match="not valid ONNX"):
+        read_model(model.SerializeToString())
+
+
 def test_a_custom_operator_is_named():
     ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1])] for name in "xy")
     graph = helper.make_graph([helper.make_node("Decode", ["x"], ["y"], domain="vendor")], "net", *ends)
