@@ -12,12 +12,12 @@ Target: TypeAlias = Literal["any", "orin", "cpu"]
 _PRECISION_COSTS: dict[Target, dict[Precision, float]] = {
     "any": {"int8": 1, "fp16": 4, "fp32": 8},
     "orin": {"int8": 1, "fp16": 2, "fp32": 4},
-    "cpu": {"int8": 1, "fp16": 7.9, "fp32": 8},
+    "cpu": {"int8": 1, "fp16": 4.9, "fp32": 5},
 }
 _SPARSITY_FACTORS: dict[Target, dict[Sparsity, float]] = {
     "any": {"dense": 1, "2:4": 0.75, "paired": 0.75},
     "orin": {"dense": 1, "2:4": 0.75, "paired": 0.75},
-    "cpu": {"dense": 1, "2:4": 0.75, "paired": 0.55},
+    "cpu": {"dense": 1, "2:4": 0.7, "paired": 0.58},
 }
 
 # TensorRT's sparse kernels tend to win from about 256 channels, and sooner with a 3x3 window.
