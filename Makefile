@@ -1,6 +1,7 @@
 # Each target first creates the environment that it needs, in .venv.
 
 PYTHON ?= python3
+PYTHON310 ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -11,13 +12,18 @@ else
 TORCH := torch==2.9.1 torchvision==0.24.1
 endif
 
-.PHONY: demo test lint
+.PHONY: demo test test-jetpack6 lint
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest
+
+# The runtime's tests on Python 3.10 with NumPy 1.26 and CUDA 12's bindings, and without torch.
+test-jetpack6: $(VENV)-jetpack6/installed
+	$(VENV)-jetpack6/bin/python -m pytest tests/bundle tests/data tests/runtime tests/cli/test_build.py \
+		tests/cli/test_doctor.py tests/cli/test_run.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
@@ -31,4 +37,9 @@ $(BIN)/pip:
 # The stem names an extra of pyproject.toml.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install $(TORCH) --editable ".[$*]"
+	touch $@
+
+$(VENV)-jetpack6/installed: pyproject.toml
+	$(PYTHON310) -m venv $(@D)
+	$(@D)/bin/pip install --editable ".[jetpack6,test]"
 	touch $@

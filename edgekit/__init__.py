@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from edgekit.bundle import Preprocessing
     from edgekit.export import export_model
     from edgekit.runtime import Engine, load
+    from edgekit.runtime.tensorrt.options import TensorRTOptions
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "Preprocessing",
+    "TensorRTOptions",
     "export_model",
     "load",
 ]
@@ -38,7 +40,13 @@ __all__ = [
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that a robot never loads the exporter and `edgekit --help` loads nothing.
-_HOMES = {"Engine": "runtime", "Preprocessing": "bundle", "export_model": "export", "load": "runtime"}
+_HOMES = {
+    "Engine": "runtime",
+    "Preprocessing": "bundle",
+    "export_model": "export",
+    "load": "runtime",
+    "TensorRTOptions": "runtime.tensorrt.options",
+}
 
 if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
 

@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.boards"]
+
 # The same examples on every run, and no failure because the machine is busy.
 settings.register_profile("edgekit", derandomize=True, deadline=None)
 settings.load_profile("edgekit")

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 import edgekit
-from edgekit.runtime.backends import BACKENDS
 from tests.support.bundles import STEPS, save_bundle
 from tests.support.graphs import int8_classifier
 
@@ -36,13 +35,14 @@ def test_the_package_and_the_help_import_nothing_heavy():
     assert not modules & {*FOR_EXPORT, "numpy", "onnx", "onnx_ir", "onnxruntime", "llvmlite"}
 
 
-@pytest.mark.parametrize("backend", ["auto", *BACKENDS])
+@pytest.mark.parametrize("backend", ["auto", "cpu", "onnxruntime"])
 def test_loading_needs_no_torch_and_a_cached_load_no_onnx(tmp_path, backend):
     path = save_bundle(tmp_path / "net.edgekit", int8_classifier(), preprocessing=STEPS)
     first, cached = (imported_by(LOAD_AND_RUN, path, backend, tmp_path / "cache") for _ in range(2))
     assert "onnx_ir" in first
     assert not first & FOR_EXPORT
     assert not cached & {*FOR_EXPORT, "onnx", "onnx_ir"}
+    assert not cached & {"cuda.bindings", "edgekit.runtime.cuda"} or "tensorrt" in cached
 
 
 def test_a_missing_extra_is_named():

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from edgekit import __version__
+from edgekit.cli.build import build
+from edgekit.cli.doctor import doctor
 from edgekit.cli.evaluate import evaluate
 from edgekit.cli.export import export
 from edgekit.cli.inspect import inspect
@@ -23,8 +25,10 @@ app = typer.Typer(
 )
 app.command()(export)
 app.command()(inspect)
+app.command()(build)
 app.command()(run)
 app.command("eval")(evaluate)
+app.command()(doctor)
 
 
 def _print_version(is_wanted: bool) -> None:

@@ -91,6 +91,9 @@ def export(
     std: Annotated[
         Any, typer.Option(parser=_numbers, metavar="A[,B,C]", help="Pictures: divides last.")
     ] = None,
+    build: Annotated[
+        bool, typer.Option("--build/--no-build", help="Where TensorRT works, go on to build the engine.")
+    ] = True,
     as_json: JsonOption = False,
 ) -> None:
     """Prune and quantise a model, within an accuracy budget."""
@@ -123,7 +126,7 @@ def export(
             preprocessing={name: value for name, value in steps.items() if value is not None} or None,
             progress=True,
         )
-    print_summary(report, as_json)
+    print_summary(report, as_json, build=build)
 
 
 def _default_output(model: str) -> Path:

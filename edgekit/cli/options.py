@@ -10,7 +10,7 @@ BundleArgument: TypeAlias = Annotated[
 ]
 BackendOption: TypeAlias = Annotated[
     str,
-    typer.Option(metavar="NAME", help="auto, cpu or onnxruntime. Names joined by commas are tried in turn."),
+    typer.Option(metavar="NAME", help="auto, tensorrt, cpu or onnxruntime; or several, with commas."),
 ]
 ThreadsOption: TypeAlias = Annotated[
     int | None, typer.Option(min=1, metavar="COUNT", help="By default, the cores open to the process.")

@@ -27,7 +27,7 @@ def interface_rows(manifest: Manifest) -> list[Row]:
 
 
 def result_rows(path: Path, manifest: Manifest) -> list[Row]:
-    rows = _accuracy_rows(manifest.accuracy) if manifest.accuracy else []
+    rows = accuracy_rows(manifest.accuracy) if manifest.accuracy else []
     if layers := manifest.layers:
         sparse = sum(layer.sparsity != "dense" for layer in layers)
         share = f"{manifest.sparse_share:.1%} of {with_prefix(sum(layer.macs for layer in layers))}"
@@ -41,7 +41,7 @@ def result_rows(path: Path, manifest: Manifest) -> list[Row]:
     return [*rows, ("Size", with_prefix(path.stat().st_size, "B"))]
 
 
-def _accuracy_rows(accuracy: Accuracy) -> list[Row]:
+def accuracy_rows(accuracy: Accuracy) -> list[Row]:
     lines = []
     if accuracy.source_score is not None and accuracy.bundle_score is not None:
         lines.append(f"{accuracy.metric} {accuracy.bundle_score:.2f}%, from {accuracy.source_score:.2f}%")

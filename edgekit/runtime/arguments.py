@@ -1,12 +1,16 @@
 """Checking the arrays of a call. Backends read and write raw memory, so nothing unchecked may reach them."""
 
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from edgekit.arrays import Array
+from edgekit.arrays import Array, Shape
 from edgekit.bundle import Axis, TensorSpec
 from edgekit.errors import InputError
+
+if TYPE_CHECKING:
+    from edgekit.runtime.cuda.arrays import DeviceArray
 
 
 class Port:
@@ -25,6 +29,11 @@ class Port:
             flags = value.flags
             if flags.c_contiguous and flags.aligned:
                 return value
+        if self._on_gpu(value, "input"):
+            raise InputError(
+                f"input '{self._spec.name}' is on the GPU, and this backend runs on the CPU; "
+                "copy it with .cpu() or .get(), or use backend='tensorrt'"
+            )
         try:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -50,10 +59,36 @@ class Port:
         if not value.flags.carray:
             raise InputError(f"out= for '{self._spec.name}' is read-only or not C-contiguous; use np.empty")
 
-    def _wrong_type(self, array: Array) -> str:
+    def as_gpu_input(self, value: Array) -> "Array | DeviceArray":
+        return self._checked_on_gpu(value, "input") or self.as_input(value)
+
+    def as_gpu_out(self, value: Array) -> "Array | DeviceArray":
+        array = self._checked_on_gpu(value, "out= for")
+        if array is None:
+            self.check_out(value)
+        elif array.is_read_only:
+            raise InputError(f"out= for '{self._spec.name}' is read-only; give an array that may be written")
+        return array or value
+
+    def _on_gpu(self, value: object, role: str) -> "DeviceArray | None":
+        if type(value) is np.ndarray:
+            return None
+        from edgekit.runtime.cuda.arrays import DeviceArray  # Most programs never need it.
+
+        return DeviceArray.of(value, f"{role} '{self._spec.name}'")
+
+    def _checked_on_gpu(self, value: object, role: str) -> "DeviceArray | None":
+        array = self._on_gpu(value, role)
+        if array and array.shape != self._shape and not self._spec.allows(array.shape):
+            raise InputError(f"{role} {self._wrong_shape(array)}")
+        if array and array.dtype != self._dtype:
+            raise InputError(f"{role} {self._wrong_type(array)}")
+        return array
+
+    def _wrong_type(self, array: "Array | DeviceArray") -> str:
         return f"'{self._spec.name}' is {array.dtype}, expected {self._dtype}"
 
-    def _wrong_shape(self, array: Array) -> str:
+    def _wrong_shape(self, array: "Array | DeviceArray") -> str:
         return f"'{self._spec.name}' has shape {list(array.shape)}, expected {self._spec.shape_text}"
 
     def _shape_cure(self, array: Array) -> str:
@@ -75,7 +110,13 @@ def wrong_names(role: str, names: Collection[str], specs: Sequence[TensorSpec]) 
     return InputError(f"got the {role} {list(names)}, expected {', '.join(map(str, specs))}")
 
 
-def check_named_axes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> None:
+def wrong_out_shape(position: int, given: Shape, expected: Shape) -> InputError:
+    return InputError(
+        f"out= for output {position} has shape {list(given)}, expected {list(expected)} for these inputs"
+    )
+
+
+def check_named_axes(specs: Sequence[TensorSpec], arrays: Sequence["Array | DeviceArray"]) -> None:
     first_seen: dict[str, tuple[int, str]] = {}
     for spec, array in zip(specs, arrays, strict=True):
         for axis, size in zip(spec.shape or (), array.shape, strict=False):
@@ -91,9 +132,6 @@ def check_named_axes(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> No
 def copy_into(out: Sequence[Array], results: Sequence[Array]) -> list[Array]:
     for position, (buffer, result) in enumerate(zip(out, results, strict=True)):
         if buffer.shape != result.shape:
-            raise InputError(
-                f"out= for output {position} has shape {list(buffer.shape)}, "
-                f"expected {list(result.shape)} for these inputs"
-            )
+            raise wrong_out_shape(position, buffer.shape, result.shape)
         buffer[...] = result
     return list(out)

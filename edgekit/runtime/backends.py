@@ -8,7 +8,11 @@ from edgekit.bundle import Bundle
 from edgekit.errors import BackendError
 from edgekit.runtime.session import Placement, Session
 
-BACKENDS = {"cpu": "edgekit.runtime.cpu", "onnxruntime": "edgekit.runtime.onnxruntime_backend"}
+BACKENDS = {
+    "tensorrt": "edgekit.runtime.tensorrt",
+    "cpu": "edgekit.runtime.cpu",
+    "onnxruntime": "edgekit.runtime.onnxruntime_backend",
+}
 """In the order that "auto" prefers."""
 
 

@@ -46,9 +46,10 @@ class Cache:
             return None
         return data if checksum == _checksum(key, data) else None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, data: bytes) -> bool:
+        """Whether the bytes were stored."""
         if self._folder is None:
-            return
+            return False
         entry = _entry(self._folder, key)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,6 +62,8 @@ class Cache:
             _log.warning(
                 "cannot update the cache in %s (%s); loads may be slow", self._folder, error.strerror
             )
+            return False
+        return True
 
     def _drop_oldest(self, keep: Path) -> None:
         entries = {path: path.stat() for path in keep.parent.glob(f"*{_SUFFIX}")}

@@ -1,7 +1,8 @@
 """What `edgekit.load` returns."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from edgekit.arrays import Array
 from edgekit.bundle import Manifest, TensorSpec
 from edgekit.errors import BackendError, InputError, ModelError
 from edgekit.runtime.arguments import Port, check_named_axes, copy_into, wrong_count, wrong_names
-from edgekit.runtime.session import Session
+from edgekit.runtime.session import Call, GpuSession, Placement, Session
 
 if TYPE_CHECKING:
     from edgekit.data.preprocessing import ColorOrder, Picture
+    from edgekit.runtime.pending import Pending
 
 
 class Engine:
@@ -23,7 +25,10 @@ class Engine:
         self.backend = backend
         self.backend_reason = reason
         self.threads = threads
+        self.path: Path | None = None
+        self.load_seconds: float | None = None
         self._session = session
+        self._is_on_gpu = hasattr(session, "submit")
         self._inputs = [Port(spec) for spec in manifest.inputs]
         self._outputs = [Port(spec) for spec in manifest.outputs]
         self._input_names = [spec.name for spec in manifest.inputs]
@@ -51,6 +56,19 @@ class Engine:
         buffers = None if out is None else _in_order("out= arrays", out, self._output_names, self.outputs)
         return dict(zip(self._output_names, self._run(values, buffers), strict=True))
 
+    def submit(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> "Pending":
+        """Starts `engine(...)`, and on a GPU returns before it ends. The result's `wait()` gives the outputs.
+
+        Inputs on the host may be overwritten at once. Leave `out` alone until the wait.
+        """
+        from edgekit.runtime.pending import Finished, Pending
+
+        if len(inputs) != len(self._inputs):
+            raise wrong_count("inputs", len(inputs), self.inputs)
+        buffers = out if out is None or isinstance(out, tuple | list) else [out]
+        call = self._submit(inputs, buffers) if self._is_on_gpu else Finished(self._run(inputs, buffers))
+        return Pending(call, self._session)
+
     def preprocess(self, picture: "Picture", *, order: "ColorOrder" = "bgr") -> Array:
         """Makes the model's input from a uint8 frame, a Pillow image or a file, by the bundle's own steps.
 
@@ -60,6 +78,11 @@ class Engine:
 
         spec, steps = image_input(self.inputs, self.manifest.preprocessing)
         return preprocess(picture, steps, order=order, dtype=spec.dtype)
+
+    def time_layers(self, inputs: Mapping[str, Array]) -> list[tuple[Placement, float]]:
+        """The seconds that each kernel takes, from a run of its own."""
+        values = _in_order("inputs", inputs, self._input_names, self.inputs)
+        return self._session.time_layers(list(map(Port.as_input, self._inputs, values)))
 
     def close(self) -> None:
         """Frees the backend's threads and memory. Closing twice does no harm."""
@@ -77,11 +100,24 @@ class Engine:
         return f"<Engine on {self.backend}: {inputs} -> {outputs}>"
 
     def _run(self, inputs: Sequence[Array], out: Sequence[Any] | None) -> list[Array]:
+        if self._is_on_gpu:
+            return self._submit(inputs, out).wait()
         arrays = list(map(Port.as_input, self._inputs, inputs))
         try:
             return self._session.run(arrays) if out is None else self._run_into(arrays, out)
         except (BackendError, ModelError):
             # Only after a failure, because some working models give one name to unrelated axes.
+            check_named_axes(self.inputs, arrays)
+            raise
+
+    def _submit(self, inputs: Sequence[Array], out: Sequence[Any] | None) -> Call:
+        if out is not None and len(out) != len(self._outputs):
+            raise wrong_count("out= arrays", len(out), self.outputs)
+        arrays = list(map(Port.as_gpu_input, self._inputs, inputs))
+        buffers = None if out is None else list(map(Port.as_gpu_out, self._outputs, out))
+        try:
+            return cast(GpuSession, self._session).submit(arrays, buffers)
+        except BackendError:
             check_named_axes(self.inputs, arrays)
             raise
 
@@ -111,8 +147,10 @@ def _in_order(
 
 
 class _Closed:
-    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> NoReturn:
         raise BackendError("the engine is closed; load it again")
+
+    submit = time_layers = run
 
     def close(self) -> None:
         pass

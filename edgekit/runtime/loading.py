@@ -1,10 +1,12 @@
 """From a file to a checked engine, on the first of the wanted backends that works."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle import Bundle, open_bundle
 from edgekit.errors import BackendError
@@ -12,7 +14,12 @@ from edgekit.runtime.backends import BACKENDS, import_backend
 from edgekit.runtime.cache import cache_folder
 from edgekit.runtime.check import check_engine, check_graph
 from edgekit.runtime.engine import Engine
+from edgekit.runtime.jetson import is_jetson
+from edgekit.runtime.tensorrt.installation import is_installed
 from edgekit.runtime.threads import default_threads
+
+if TYPE_CHECKING:
+    from edgekit.runtime.tensorrt.options import TensorRTOptions
 
 MAX_THREADS = 256
 
@@ -25,13 +32,20 @@ def load(
     threads: int | None = None,
     *,
     cache_dir: str | PathLike[str] | None = None,
+    build: bool = True,
+    tensorrt: "TensorRTOptions | None" = None,
 ) -> Engine:
     """Makes a bundle or a plain .onnx file ready to run.
 
     A backend that is asked for by name never falls back; a list names the fallbacks. "auto" takes the best
     that works, and `engine.backend_reason` says why. `threads` defaults to the cores open to the process.
+    With `build` off, TensorRT fails at once unless a good plan is cached.
     """
-    return open_engine(open_bundle(path), backend, threads, cache_dir=cache_folder(cache_dir))
+    started, folder = time.perf_counter(), cache_folder(cache_dir)
+    bundle = open_bundle(path)
+    engine = open_engine(bundle, backend, threads, cache_dir=folder, build=build, tensorrt=tensorrt)
+    engine.path, engine.load_seconds = Path(path), time.perf_counter() - started
+    return engine
 
 
 def open_engine(
@@ -40,6 +54,8 @@ def open_engine(
     threads: int | None = None,
     *,
     cache_dir: Path | None = None,
+    build: bool = True,
+    tensorrt: "TensorRTOptions | None" = None,
 ) -> Engine:
     """`load` for a bundle that is already open. Without `cache_dir`, nothing is kept on disk."""
     if threads is None:
@@ -49,26 +65,37 @@ def open_engine(
 
     is_auto = backend == "auto"
     names = list(BACKENDS) if is_auto else _named_backends(backend)
+    settings: dict[str, dict[str, Any]] = {"tensorrt": {"build": build, "options": tensorrt}}
     check_graph(bundle, cache_dir)
     passed_over: list[str] = []
     for name in names:
         has_fallback = name != names[-1]
+        # A detector that quietly moves from a Jetson's GPU to its CPU is a fault.
+        is_required = is_auto and name == "tensorrt" and is_jetson()
         try:
             module = import_backend(name)
             if is_auto and has_fallback and (poor_fit := module.poor_fit(bundle, cache_dir)):
                 raise BackendError(poor_fit)
         except BackendError as error:
+            if is_required:
+                raise _no_fallback(bundle, error) from error
+            if is_auto and name == "tensorrt" and not is_installed():
+                continue  # As on most machines, where it is no news.
             passed_over.append(f"{name} was passed over: {error}" if has_fallback else f"{name}: {error}")
             continue
 
         reason = "; ".join(passed_over) or ("the first choice here" if is_auto else "asked for by name")
         try:
             with ExitStack() as on_failure:
-                session = module.open_session(bundle, threads=threads, cache_dir=cache_dir)
+                session = module.open_session(
+                    bundle, threads=threads, cache_dir=cache_dir, **settings.get(name, {})
+                )
                 engine = on_failure.enter_context(Engine(session, bundle.manifest, name, reason, threads))
                 check_engine(engine, bundle)
                 on_failure.pop_all()
         except BackendError as error:
+            if is_required or (is_auto and name == "tensorrt" and not build):
+                raise _no_fallback(bundle, error) from error
             passed_over.append(f"{name} failed: {error}")
             if has_fallback:
                 _log.warning("%s: %s", bundle.name, passed_over[-1])
@@ -76,6 +103,13 @@ def open_engine(
         _log.info("%s runs on %s: %s", bundle.name, name, reason)
         return engine
     raise BackendError(f"cannot run {bundle.name}: {'; '.join(passed_over)}")
+
+
+def _no_fallback(bundle: Bundle, error: BackendError) -> BackendError:
+    return BackendError(
+        f"cannot run {bundle.name} on tensorrt: {error}. To allow the CPU, name the backends: "
+        "['tensorrt', 'cpu'], or --backend tensorrt,cpu"
+    )
 
 
 def _named_backends(backend: str | Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from edgekit.arrays import Array
 
@@ -25,4 +25,18 @@ class Session(Protocol):
     def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
         """Takes checked, C-contiguous arrays in the model's order. Fills `out`, or else new arrays."""
 
+    def time_layers(self, inputs: Sequence[Array]) -> list[tuple[Placement, float]]:
+        """Runs once, and returns the seconds that each kernel took."""
+
     def close(self) -> None: ...
+
+
+class Call(Protocol):
+    def done(self) -> bool: ...
+
+    def wait(self) -> list[Any]: ...
+
+
+class GpuSession(Session, Protocol):
+    def submit(self, inputs: Sequence[Any], out: Sequence[Any] | None = None) -> Call:
+        """Like `run`, but returns at once. Arrays may be `DeviceArray`s, and `out` may overlap `inputs`."""

@@ -1,0 +1,1 @@
+"""GPU memory, streams and graphs, through the CUDA driver. Nothing here knows about TensorRT."""
