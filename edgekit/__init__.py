@@ -17,6 +17,8 @@ from edgekit.errors import (
 if TYPE_CHECKING:
     from edgekit.bundle import Preprocessing
     from edgekit.export import export_model
+    from edgekit.profiling.metering import meter
+    from edgekit.profiling.models import profile
     from edgekit.runtime import Engine, load
     from edgekit.runtime.tensorrt.options import TensorRTOptions
 
@@ -34,6 +36,8 @@ __all__ = [
     "TensorRTOptions",
     "export_model",
     "load",
+    "meter",
+    "profile",
 ]
 
 # ONNX Runtime reports to its maker unless this is set before it starts. A robot should send nothing unasked.

@@ -1,10 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
+from edgekit import load
 from tests.support.bundles import STEPS, save_bundle
 from tests.support.graphs import int8_classifier
 from tests.support.pictures import save_plain
@@ -24,6 +26,16 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_jetson_examples_run(world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    load(save_bundle("net.edgekit", int8_classifier(), preprocessing=STEPS), "tensorrt").close()
+    photo, names = save_plain(tmp_path / "photo.jpg"), {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/jetson.md").read_text(), re.DOTALL):
+        exec(textwrap.dedent(example), names)
+    with load("net.edgekit", "tensorrt") as engine:
+        assert list(names["classify"](engine, [photo] * 3)) == [names["scores"].argmax()] * 3
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/runtime.md", "docs/bundle.md"])

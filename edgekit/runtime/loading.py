@@ -64,7 +64,7 @@ def open_engine(
         raise BackendError(f"threads is {threads!r}, expected None or a whole number from 1 to {MAX_THREADS}")
 
     is_auto = backend == "auto"
-    names = list(BACKENDS) if is_auto else _named_backends(backend)
+    names = _auto_backends() if is_auto else _named_backends(backend)
     settings: dict[str, dict[str, Any]] = {"tensorrt": {"build": build, "options": tensorrt}}
     check_graph(bundle, cache_dir)
     passed_over: list[str] = []
@@ -79,8 +79,6 @@ def open_engine(
         except BackendError as error:
             if is_required:
                 raise _no_fallback(bundle, error) from error
-            if is_auto and name == "tensorrt" and not is_installed():
-                continue  # As on most machines, where it is no news.
             passed_over.append(f"{name} was passed over: {error}" if has_fallback else f"{name}: {error}")
             continue
 
@@ -110,6 +108,11 @@ def _no_fallback(bundle: Bundle, error: BackendError) -> BackendError:
         f"cannot run {bundle.name} on tensorrt: {error}. To allow the CPU, name the backends: "
         "['tensorrt', 'cpu'], or --backend tensorrt,cpu"
     )
+
+
+def _auto_backends() -> list[str]:
+    """On most machines, that there is no TensorRT is no news."""
+    return [name for name in BACKENDS if name != "tensorrt" or is_jetson() or is_installed()]
 
 
 def _named_backends(backend: str | Sequence[str]) -> list[str]:

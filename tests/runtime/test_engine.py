@@ -15,9 +15,11 @@ X, STATE = np.float32([[1, 2, 3, 4]]), np.float32([[10, 20, 30, 40]])
 IMAGE = np.random.default_rng(0).random(STEPS.shape, np.float32)
 
 
-@pytest.fixture(scope="module", params=BACKENDS)
+@pytest.fixture(params=BACKENDS)
 def load(request, tmp_path_factory):
-    """Loads a model, as a bundle, on each backend."""
+    """Loads a model, as a bundle, on each backend. TensorRT is the stand-in."""
+    if request.param == "tensorrt":
+        request.getfixturevalue("world")
     try:
         import_backend(request.param)
     except BackendError as error:
@@ -30,13 +32,13 @@ def load(request, tmp_path_factory):
     return load
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def classifier(load):
     with load(int8_classifier(), preprocessing=STEPS) as engine:
         yield engine
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def adder(load):
     with load(accumulator()) as engine:
         yield engine

@@ -320,7 +320,7 @@ class Context:
             shape = self._engine.compute(
                 {k: np.zeros(s, self._engine.dtype(k)) for k, s in self._shapes.items()}
             )[name].shape
-        except onnxruntime.capi.onnxruntime_pybind11_state.Fail as error:
+        except Exception as error:  # Its errors have no narrower base class.
             self._world.logger.log(_ERROR, f"Shape Error ({error})")
             return InvalidDims()
         return (shape[0], -1) if name in self._engine.late else shape
