@@ -1,0 +1,1 @@
+"""Latency, energy and per-layer times, and the reports that show them."""

@@ -1,9 +1,13 @@
 """The `onnxruntime` backend: any standard graph, on any CPU."""
 
 import functools
+import json
 import platform
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -19,6 +23,8 @@ REWRITE_VERSION = 2
 """Part of the cache key. Raise it when `onnxruntime_rewrite` changes what it writes."""
 
 _FATAL_ONLY = 4  # Errors arrive as exceptions, and would otherwise be printed too.
+_PROFILED_SECONDS = 1.0
+_LEAST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 5, 50
 
 
 def unavailable_reason() -> str | None:
@@ -48,22 +54,69 @@ def open_session(bundle: Bundle, *, threads: int, cache_dir: Path | None) -> "On
 
         rewritten = rewrite_bytes(bundle.model_bytes()) or b""  # Empty: the graph runs as it is stored.
         cache.write(key, rewritten)
-    return OnnxRuntimeSession(rewritten or bundle.model_bytes(), threads=threads)
+    return OnnxRuntimeSession(rewritten or bundle.model_bytes(), threads=threads, stored=bundle.model_bytes)
 
 
 class OnnxRuntimeSession:
-    """Runs a serialised model as it is given. With `optimise` off, that is one operator at a time."""
+    """Runs a serialised model as it is given. With `optimise` off, that is one operator at a time.
 
-    def __init__(self, model: bytes, *, threads: int, optimise: bool = True) -> None:
+    `stored` gives the graph that `model` was rewritten from, whose names `time_layers` uses.
+    """
+
+    def __init__(
+        self, model: bytes, *, threads: int, optimise: bool = True, stored: Callable[[], bytes] | None = None
+    ) -> None:
+        self._model, self._stored, self._threads, self._optimise = model, stored, threads, optimise
+        self._session = self._open(model)
+        self._input_names = [value.name for value in self._session.get_inputs()]
+        self._output_names = [value.name for value in self._session.get_outputs()]
+
+    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+        results = self._run(self._session, inputs)
+        return results if out is None else copy_into(out, results)
+
+    def time_layers(self, inputs: Sequence[Array]) -> list[tuple[Placement, float]]:
+        """The seconds that each kernel takes.
+
+        A session's profiler can be read only once. So this opens a second session, and gives the medians of
+        several runs.
+        """
+        from edgekit.graph.io import read_model, serialize  # Importing onnx is slow.
+        from edgekit.runtime.onnxruntime_profile import kernel_times
+
+        with tempfile.TemporaryDirectory() as folder:
+            # Reading gives a name to each node that lacks one.
+            session = self._open(serialize(read_model(self._model)), profile_folder=Path(folder))
+            deadline = time.perf_counter() + _PROFILED_SECONDS
+            for run in range(1, _MOST_PROFILED_RUNS + 1):
+                self._run(session, inputs)
+                if run >= _LEAST_PROFILED_RUNS and time.perf_counter() > deadline:
+                    break
+            text = Path(session.end_profiling()).read_text(errors="replace")
+        try:
+            events = json.loads(text, strict=False)
+        except ValueError as error:
+            raise BackendError(
+                "ONNX Runtime wrote a profile that is not JSON; take quotes and backslashes out of node names"
+            ) from error
+        shapes = {name: array.shape for name, array in zip(self._input_names, inputs, strict=True)}
+        return kernel_times(events, read_model(self._stored() if self._stored else self._model), shapes)
+
+    def close(self) -> None:
+        self._session, self._model, self._stored = None, b"", None
+
+    def _open(self, model: bytes, profile_folder: Path | None = None) -> Any:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = self._threads
         options.log_severity_level = _FATAL_ONLY
-        if not optimise:
+        if not self._optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if profile_folder:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile_folder / "profile")
         # Workers that go on spinning after a call would take cores from the rest of the robot.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            self._session = onnxruntime.InferenceSession(
+            return onnxruntime.InferenceSession(
                 model,
                 options,
                 providers=["CPUExecutionProvider"],
@@ -73,16 +126,11 @@ class OnnxRuntimeSession:
             )
         except Exception as error:  # Its errors have no narrower base class.
             raise BackendError(f"ONNX Runtime cannot load the model: {error}") from error
-        self._input_names = [value.name for value in self._session.get_inputs()]
-        self._output_names = [value.name for value in self._session.get_outputs()]
 
-    def run(self, inputs: Sequence[Array], out: Sequence[Array] | None = None) -> list[Array]:
+    def _run(self, session: Any, inputs: Sequence[Array]) -> list[Array]:
         try:
             feed = dict(zip(self._input_names, inputs, strict=True))
-            results: list[Array] = self._session.run(self._output_names, feed)
+            results: list[Array] = session.run(self._output_names, feed)
         except Exception as error:
             raise BackendError(f"ONNX Runtime cannot run the model on these inputs: {error}") from error
-        return results if out is None else copy_into(out, results)
-
-    def close(self) -> None:
-        self._session = None
+        return results
