@@ -56,6 +56,8 @@ class TensorSpec(Record):
     dtype: DType
     shape: tuple[NonNegativeInt | Axis, ...] | None
     """None when the graph does not even state the rank."""
+    usual_value: int | None = None
+    """For an input that is one integer. That is a setting, such as a sample rate, and cannot be made up."""
 
     @property
     def usual_shape(self) -> Shape:

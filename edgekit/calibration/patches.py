@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from edgekit.arrays import Array, Shape
 from edgekit.graph.layers import Layer
@@ -26,26 +25,28 @@ def input_rows(layer: Layer, source: Array, positions: Array) -> Array:
     if layer.op_type != "Conv":
         rows = source.T if attribute(layer.node, "transA", 0) else source.reshape(-1, layer.in_channels)
         return np.asarray(rows[positions, None, :])
-    patches = _windows(layer, source)
-    chosen = patches[np.unravel_index(positions, patches.shape[: source.ndim - 1])]
+    chosen = _patches(layer, source, positions)
     by_group = chosen.reshape(len(positions), -1, layer.groups, layer.in_channels // layer.groups)
     return np.asarray(by_group.swapaxes(1, 2).reshape(len(positions), layer.groups, -1))
 
 
-def _windows(layer: Layer, source: Array) -> Array:
-    """A view of shape [batch, *output size, *kernel size, channels]."""
-    kernel = layer.weight.shape[2:]
+def _patches(layer: Layer, source: Array, positions: Array) -> Array:
+    """[positions, kernel taps, channels]. Few positions are wanted, so the map is never padded or copied."""
+    kernel, size = layer.weight.shape[2:], source.shape[2:]
     rank = len(kernel)
     strides = attribute(layer.node, "strides", [1] * rank)
     dilations = attribute(layer.node, "dilations", [1] * rank)
-    reach = tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True))
-    pads = _pads(layer, source.shape[2:], reach, strides)
-    channels_last = np.moveaxis(source, 1, -1)
-    if np.any(pads):
-        channels_last = np.pad(np.ascontiguousarray(channels_last), [(0, 0), *pads, (0, 0)])
-    windows = sliding_window_view(channels_last, reach, axis=tuple(range(1, rank + 1)))
-    steps = (1, *strides, 1, *dilations)
-    return np.moveaxis(windows[tuple(slice(None, None, step) for step in steps)], rank + 1, -1)
+    reach = tuple((taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations, strict=True))
+    before, after = np.transpose(_pads(layer, size, reach, strides))
+    output_size = (size + before + after - reach) // strides + 1
+
+    sample, *corner = np.unravel_index(positions, (len(source), *output_size))
+    offsets = np.indices(kernel).reshape(rank, -1).T * dilations - before
+    pixels = (np.transpose(corner) * strides)[:, None] + offsets
+    flat = np.ravel_multi_index(tuple(np.moveaxis(pixels, -1, 0)), size, mode="clip")
+    patches: Array = source.reshape(*source.shape[:2], -1)[sample[:, None], :, flat]
+    patches[((pixels < 0) | (pixels >= size)).any(axis=-1)] = 0
+    return patches
 
 
 def _pads(layer: Layer, size: Shape, reach: Shape, strides: Shape) -> list[tuple[int, int]]:

@@ -42,29 +42,41 @@ def best_scale(histogram: Array) -> float:
 
 def sample_histograms(model: ir.Model, names: Collection[str], data: Dataset) -> Iterator[dict[str, Array]]:
     """For each sample, the `magnitude_histogram` of each named float32 value."""
-    return _summaries(model, names, data, magnitude_histogram)
+    return _summaries(model, names, data, lambda _, values: magnitude_histogram(values))
 
 
-def scales_from(histograms: Iterable[Mapping[str, Array]]) -> dict[str, float]:
+def scales_from(histograms: Iterable[Mapping[str, Array]], tokens: Collection[str] = ()) -> dict[str, float]:
+    """Values that hold `tokens` keep a usual sample's greatest magnitude.
+
+    There the rare large values belong to the few tokens that all others attend to, and clipping them does
+    far more harm than their squared error says.
+    """
     totals: dict[str, Array] = {}
+    top_bins: dict[str, list[int]] = {name: [] for name in tokens}
     for sample in histograms:
         for name, histogram in sample.items():
             totals[name] = totals.get(name, 0) + histogram
-    return {name: best_scale(total) for name, total in totals.items()}
+        for name, bins in top_bins.items():
+            bins.append(np.flatnonzero(sample[name][: _FINITE_BINS - 1]).max(initial=0))
+    scales = {name: best_scale(total) for name, total in totals.items()}
+    for name, bins in top_bins.items():
+        scales[name] = max(scales[name], float(_EDGES[int(np.median(bins)) + 1]) / INT8_MAX)
+    return scales
 
 
-def channel_peaks(model: ir.Model, names: Collection[str], data: Dataset) -> dict[str, Array]:
-    """For each named value, [samples, channels]: the greatest magnitude of each channel on axis 1."""
+def channel_extremes(model: ir.Model, axes: Mapping[str, int], data: Dataset) -> dict[str, Array]:
+    """For each value, named with its axis of channels, [samples, 2, channels]: the least and the greatest."""
 
-    def peaks_of(values: Array) -> Array:
-        return np.asarray(np.abs(values).max(axis=(0, *range(2, values.ndim))))
+    def extremes_of(name: str, values: Array) -> Array:
+        others = tuple(axis for axis in range(values.ndim) if axis != axes[name] % values.ndim)
+        return np.stack([values.min(axis=others), values.max(axis=others)])
 
-    samples = list(_summaries(model, names, data, peaks_of)) if names else []
-    return {name: np.stack([sample[name] for sample in samples]) for name in names}
+    samples = list(_summaries(model, list(axes), data, extremes_of)) if axes else []
+    return {name: np.stack([sample[name] for sample in samples]) for name in axes}
 
 
 def _summaries(
-    model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[Array], Array]
+    model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Array]
 ) -> Iterator[dict[str, Array]]:
     run = Slice(model, names_of(model.graph.inputs), names)
 
@@ -77,6 +89,6 @@ def _summaries(
                     f"{sample.source} makes the model's value '{name}' NaN or infinite; "
                     "check the sample's preprocessing and the model's weights"
                 )
-        return {name: summarise(array) for name, array in values.items()}
+        return {name: summarise(name, array) for name, array in values.items()}
 
     return in_parallel(measure, range(len(data)))

@@ -40,7 +40,7 @@ class Slice:
             shapes = {name: list(known[name].shape) for name in self._inputs}
             raise ModelError(
                 f"the model does not run on inputs of shape {shapes}; "
-                f"give samples or example inputs that it takes ({str(error).strip()})"
+                f"give a --shape, samples or example inputs that it takes ({str(error).strip()})"
             ) from error
         return values | dict(zip(self._computed, results, strict=True))
 

@@ -37,6 +37,29 @@ class Reader(Protocol):
         """Raises if the labels are missing, or cannot be trusted for a model with that many classes."""
 
 
+class _Remembering:
+    """Keeps the first samples that are read, since decoding a picture can outlast running a small model."""
+
+    def __init__(self, reader: Reader, max_bytes: int) -> None:
+        self.name, self.has_views, self.copies = reader.name, reader.has_views, reader.copies
+        self.sources, self.labels = reader.sources, reader.labels
+        self._reader = reader
+        self._room = max_bytes
+        self._kept: dict[tuple[int, int], dict[str, Array]] = {}
+
+    def read(self, index: int, view: int) -> dict[str, Array]:
+        inputs = self._kept.get((index, view))
+        if inputs is None:
+            inputs = self._reader.read(index, view)
+            if self._room > 0:
+                self._room -= sum(array.nbytes for array in inputs.values())
+                self._kept[index, view] = inputs
+        return dict(inputs)
+
+    def check_labels(self, class_count: int) -> None:
+        self._reader.check_labels(class_count)
+
+
 @dataclass(frozen=True)
 class Dataset:
     reader: Reader
@@ -77,6 +100,10 @@ class Dataset:
 
     def select(self, positions: Iterable[int]) -> "Dataset":
         return replace(self, entries=tuple(self.entries[position] for position in positions))
+
+    def remembered(self, max_bytes: int) -> "Dataset":
+        """For data that is read many times. The samples' arrays are then shared, and must not be changed."""
+        return replace(self, reader=_Remembering(self.reader, max_bytes))
 
     def shuffled(self, seed: int = 0) -> "Dataset":
         return self.select(np.random.default_rng(seed).permutation(len(self)))

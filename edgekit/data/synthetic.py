@@ -28,6 +28,8 @@ def synthetic_inputs(
 
 def _synthetic(spec: TensorSpec, stated: Preprocessing | None, random: np.random.Generator) -> Array:
     shape = spec.usual_shape
+    if spec.usual_value is not None:
+        return np.full(shape, spec.usual_value, spec.dtype)
     steps = stated if stated and stated.shape[1:] == shape[1:] else _steps_if_picture(spec)
     if steps:
         pictures = (_shapes_picture(steps.width, steps.height, random) for _ in range(shape[0]))

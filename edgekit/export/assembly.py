@@ -40,10 +40,10 @@ class Draft:
             graph.insert_before(layer.node, restore)
         set_operand(layer.node, 1, weight)
         if weights.bias.any() or unit.bias.any():
-            _set_bias(graph, unit, add_constant(graph, f"{name}.b", weights.bias.astype(np.float32)))
+            set_bias(graph, unit, add_constant(graph, f"{name}.b", weights.bias.astype(np.float32)))
 
 
-def _set_bias(graph: ir.Graph, unit: Unit, bias: ir.Value) -> None:
+def set_bias(graph: ir.Graph, unit: Unit, bias: ir.Value) -> None:
     node = unit.layer.node
     product = node.outputs[0]
     if node.op_type != "MatMul":

@@ -1,19 +1,21 @@
 """Solves layers in the forms that are asked for, keeps the solutions, and assembles graphs from them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import onnx_ir as ir
 
 from edgekit.calibration.ranges import sample_histograms, scales_from
 from edgekit.data import Dataset
 from edgekit.export.assembly import Draft, assemble
+from edgekit.export.centring import keeping_zero_exact
 from edgekit.export.harm import Measure, Probe
 from edgekit.export.placement import measured_values
 from edgekit.export.solver import Form, Weights
 from edgekit.export.sweep import FULL, ROUGH, sweep
 from edgekit.export.units import find_units
+from edgekit.graph.nodes import name_of
 from edgekit.progress import ProgressDisplay
 
 _LEAST_RICH_SOURCES = 32
@@ -96,21 +98,32 @@ class Compressor:
     def harm(self, forms: Mapping[str, Form]) -> float:
         return self._probe.harm(self.assemble(forms))
 
-    def layer_harms(self, forms: Mapping[str, list[Form]], weights_only: bool) -> dict[str, list[float]]:
-        """The harm of each form of each layer, with every other layer as it is in the source."""
-        variants = {
-            name: partial(self._variants, name, wanted, weights_only) for name, wanted in forms.items()
-        }
-        stage = "Ranking layers for pruning" if weights_only else "Ranking layers for precision"
-        return dict(self._progress.track(stage, self._probe.layer_harms(variants), len(variants)))
+    def pruning_harms(self, forms: Mapping[str, list[Form]]) -> dict[str, list[float]]:
+        """The harm of each form of each layer's weights, with all else as it is in the source.
 
-    def _variants(self, name: str, forms: list[Form], weights_only: bool) -> list[ir.Model]:
-        if not weights_only:
-            return [self.assemble({name: form}) for form in forms]
-        drafts = [Draft(self._source, (), {}) for _ in forms]
-        for draft, form in zip(drafts, forms, strict=True):
-            draft.install(name, self._solutions[name, form])
-        return [draft.model for draft in drafts]
+        Only a layer's last form is run. The others harm in proportion to their error at the layer itself.
+        """
+
+        def variant(name: str) -> ir.Model:
+            draft = Draft(self._source, (), {})
+            draft.install(name, self._solutions[name, forms[name][-1]])
+            return draft.model
+
+        harms = {}
+        for name, harm in self._layer_harms("Ranking layers for pruning", forms, variant).items():
+            *milder, last = (self._solutions[name, form].misfit for form in forms[name])
+            harms[name] = [*(harm * min(misfit / max(last, 1e-30), 1) for misfit in milder), harm]
+        return harms
+
+    def narrowing_harms(self, forms: Mapping[str, Form]) -> dict[str, float]:
+        """The harm of each layer's form, the rounding of its inputs included."""
+        stage = "Ranking layers for precision"
+        return self._layer_harms(stage, forms, lambda name: self.assemble({name: forms[name]}))
+
+    def _layer_harms(
+        self, stage: str, names: Collection[str], variant: Callable[[str], ir.Model]
+    ) -> dict[str, float]:
+        return dict(self._progress.track(stage, self._probe.layer_harms(names, variant), len(names)))
 
     def _needs_data(self, name: str, form: Form) -> bool:
         return form.precision == "int8" or form.sparsity != self.source_forms[name].sparsity
@@ -129,4 +142,6 @@ class Compressor:
         data = self._data.select(range(min(len(self._data), _RANGE_SAMPLES)))
         names = measured_values(self._source.graph, self.units.values())
         histograms = sample_histograms(self._source, names, data)
-        return scales_from(self._progress.track("Measuring ranges", histograms, len(data)))
+        tokens = {name_of(unit.source) for unit in self.units.values() if unit.layer.op_type == "MatMul"}
+        scales = scales_from(self._progress.track("Measuring ranges", histograms, len(data)), tokens)
+        return keeping_zero_exact(self.units.values(), scales)

@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from edgekit.arrays import Array, Shape
-from edgekit.bundle import Axis, Preprocessing, TensorSpec
+from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.data import Data
 from edgekit.data.array_files import ARRAY_SUFFIXES, UNNAMED, map_arrays
 from edgekit.data.array_reader import LABEL_KEYS
 from edgekit.errors import ModelError
 
 Example: TypeAlias = list[Array] | dict[str, Array]
+Shapes: TypeAlias = Sequence[Shape] | Mapping[str, Shape]
 
 
 def as_example(given: Any) -> Example | None:
@@ -51,7 +52,7 @@ def example_for_module(
     if not {"height", "width"} <= fields.keys():
         raise ModelError(
             "a torch module does not state the shape of its inputs; "
-            "give example_inputs, calibration arrays, or preprocessing with a height and a width"
+            "give example_inputs or --shape, calibration arrays, or preprocessing with a --size"
         )
     size, channels = (fields["height"], fields["width"]), 1 if fields.get("color") == "gray" else 3
     shape = (1, *size, channels) if fields.get("layout") == "nhwc" else (1, channels, *size)
@@ -70,7 +71,14 @@ def _first(array: Array) -> Array:
     return np.array(array[:1], np.float32 if array.dtype.kind == "f" else array.dtype)
 
 
-def example_shapes(inputs: Sequence[TensorSpec], example: Example) -> dict[str, Shape]:
+def example_of_shapes(shapes: Shapes) -> Example:
+    random = np.random.default_rng(0)
+    if isinstance(shapes, Mapping):
+        return {name: random.random(shape, np.float32) for name, shape in shapes.items()}
+    return [random.random(shape, np.float32) for shape in shapes]
+
+
+def example_by_name(inputs: Sequence[TensorSpec], example: Example) -> dict[str, Array]:
     names = [spec.name for spec in inputs]
     if not isinstance(example, dict) or set(example) != set(names):
         arrays = list(example.values()) if isinstance(example, dict) else example
@@ -79,16 +87,15 @@ def example_shapes(inputs: Sequence[TensorSpec], example: Example) -> dict[str, 
         if spec.name not in example or not spec.allows(example[spec.name].shape):
             shapes = [list(array.shape) for array in example.values()]
             raise ModelError(f"example_inputs has the shapes {shapes}, and the model takes {spec}")
-    return {name: example[name].shape for name in names}
+    return {spec.name: np.array(example[spec.name], spec.dtype, order="C") for spec in inputs}
 
 
-def with_usual_shape(spec: TensorSpec, shape: Shape | None) -> TensorSpec:
-    """Free axes get their usual sizes from `shape`."""
-    if shape is None:
-        return spec
-    axes = [Axis()] * len(shape) if spec.shape is None else spec.shape
-    sized = [
-        axis if isinstance(axis, int) else Axis(name=axis.name, least=min(size, 1), usual=size)
-        for axis, size in zip(axes, shape, strict=True)
-    ]
-    return spec.model_copy(update={"shape": tuple(sized)})
+def shapes_by_name(inputs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, Shape]:
+    specs = {spec.name: spec for spec in inputs}
+    named = dict(shapes if isinstance(shapes, Mapping) else zip(specs, shapes, strict=False))
+    if len(named) < len(shapes) or not all(n in specs and specs[n].allows(s) for n, s in named.items()):
+        raise ModelError(
+            f"--shape is {shapes}, and the model takes {', '.join(map(str, inputs))}; "
+            "it can only fix the sizes of free axes"
+        )
+    return named

@@ -75,18 +75,19 @@ class Gate:
         return outcome
 
     def _rank_for_pruning(self) -> None:
-        self._compressor.survey({n: [form, *self._pruned.get(n, [])] for n, form in self._narrowed.items()})
-        self._pruning_harms = self._compressor.layer_harms(self._pruned, weights_only=True)
+        self._survey()
+        self._pruning_harms = self._compressor.pruning_harms(self._pruned)
         each = self._compressor.harm(self._narrowed) / len(self._narrowed)
         self._narrowing_harms = dict.fromkeys(self._narrowed, each)
 
     def _rank_for_precision(self) -> None:
         # The solutions so far lean on one another, and a layer's own harm needs one that does not.
-        forms = {name: [form] for name, form in self._narrowed.items()}
         self._compressor.forget()
-        self._compressor.survey({name: [*forms[name], *self._pruned.get(name, [])] for name in forms})
-        harms = self._compressor.layer_harms(forms, weights_only=False)
-        self._narrowing_harms = {name: harm for name, (harm,) in harms.items()}
+        self._survey()
+        self._narrowing_harms = self._compressor.narrowing_harms(self._narrowed)
+
+    def _survey(self) -> None:
+        self._compressor.survey({n: [form, *self._pruned.get(n, [])] for n, form in self._narrowed.items()})
 
     def _ladder(self, min_sparse: float | None, narrow_all: bool) -> Ladder:
         def is_sparse_enough(pruned: set[str]) -> bool:

@@ -1,6 +1,6 @@
 """How much the model's outputs suffer when one layer alone is changed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -26,16 +26,16 @@ class Probe:
         return self._measure(self._expected, self._run(variant, self._inputs))
 
     def layer_harms(
-        self, variants: Mapping[str, Callable[[], list[ir.Model]]]
-    ) -> Iterator[tuple[str, list[float]]]:
+        self, names: Collection[str], variant: Callable[[str], ir.Model]
+    ) -> Iterator[tuple[str, float]]:
         """Each variant differs from the source from the named layer on, and is run only from there."""
         cohort = Cohort([self._source], self._data)
         for name, unit in find_units(self._source.graph).items():
-            if name in variants:
+            if name in names:
                 moved = cohort.advance([[name_of(unit.source)]], len(self._data), lambda _, values: values[0])
                 starts = [inputs | live for inputs, live in zip(self._inputs, list(moved), strict=False)]
                 expected = self._expected[: len(starts)]
-                yield name, [self._measure(expected, self._run(model, starts)) for model in variants[name]()]
+                yield name, self._measure(expected, self._run(variant(name), starts))
 
     def _run(self, model: ir.Model, starts: Sequence[Values]) -> list[Values]:
         return list(in_parallel(Slice(model, list(starts[0]), self._outputs), starts))

@@ -18,6 +18,7 @@ class Options:
     max_drop: float | None
     max_error: float
     min_sparse: float
+    uint8_input: bool
 
     def __post_init__(self) -> None:
         if self.precision not in (None, *get_args(Precision)):

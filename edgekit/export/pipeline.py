@@ -12,15 +12,15 @@ from threadpoolctl import threadpool_limits
 
 import edgekit
 from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
-from edgekit.calibration.running import Slice
-from edgekit.data import Data, Dataset, open_dataset, synthetic_inputs
+from edgekit.data import Data, Dataset, image_input, open_dataset
 from edgekit.errors import DataError
 from edgekit.export.checks import make_checks
 from edgekit.export.compressor import Compressor
 from edgekit.export.costs import Target
 from edgekit.export.defaults import class_count, default_precision
 from edgekit.export.equalise import equalise
-from edgekit.export.examples import Example, as_example, example_shapes, with_usual_shape
+from edgekit.export.examples import Shapes, as_example
+from edgekit.export.frames import taking_frames
 from edgekit.export.gate import Gate
 from edgekit.export.judge import Budget, Judge
 from edgekit.export.ladder import Change
@@ -28,10 +28,12 @@ from edgekit.export.options import Options, check_output_path
 from edgekit.export.records import layer_records
 from edgekit.export.report import ExportReport
 from edgekit.export.samples import LEAST_FOR_TOP1, Samples, divide, synthetic_samples
-from edgekit.export.sources import Source, load_source
+from edgekit.export.sizing import sized
+from edgekit.export.sources import Request, Source, load_source
+from edgekit.export.units import why_fixed
+from edgekit.graph.dequantise import dequantised, is_quantised
 from edgekit.graph.io import check_model, serialize
 from edgekit.graph.layers import Layer, Precision, sized_layers
-from edgekit.graph.nodes import names_of
 from edgekit.progress import ProgressDisplay
 from edgekit.runtime.threads import default_threads
 
@@ -50,9 +52,13 @@ def export_model(
     min_sparse: float = 0.0,
     preprocessing: Preprocessing | Mapping[str, Any] | None = None,
     example_inputs: Any = None,
+    shapes: Shapes | None = None,
+    weights: str | PathLike[str] | None = None,
+    trust_pickle: bool = False,
+    uint8_input: bool = False,
     progress: bool = False,
 ) -> ExportReport:
-    """Compresses a torch module, an ONNX file or "timm:NAME" within an accuracy budget, and writes a bundle.
+    """Compresses a torch module, or any MODEL of the command, within an accuracy budget; writes a bundle.
 
     `calib` is the data that the solver fits. Accuracy is judged on `val`, or else on a held-out part of
     `calib`: a classifier by `max_drop` points of top-1 (None turns that off), anything else by the relative
@@ -60,13 +66,14 @@ def export_model(
     Raises `BudgetError`, and writes nothing, if the requests cannot all be met.
     """
     started, path = time.monotonic(), Path(output)
-    options = Options(sparse24, precision, target, max_drop, max_error, min_sparse)
+    options = Options(sparse24, precision, target, max_drop, max_error, min_sparse, uint8_input)
     check_output_path(path)
-    example = as_example(example_inputs)
+    weights = None if weights is None else Path(weights)
+    request = Request(model, weights, trust_pickle, preprocessing, as_example(example_inputs), shapes, calib)
     # BLAS counts the machine's cores, and in a container that may use fewer its threads stall one another.
     with ProgressDisplay(shown=progress) as display, threadpool_limits(default_threads(), "blas"):
         display("Reading the model", 0, 1)
-        source = load_source(model, preprocessing, example, calib)
+        source = load_source(request)
         display("Reading the model", 1, 1)
         calib_set, val_set = (
             None
@@ -74,35 +81,27 @@ def export_model(
             else open_dataset(data, source.inputs, source.preprocessing, source.class_names)
             for data in (calib, val)
         )
-        export = _Export(_sized(source, calib_set or val_set, example), options, display)
+        source, notes = sized(source, calib_set or val_set, request.example)
+        export = _Export(source, options, display, has_calib=calib is not None)
         manifest = export.write(path, calib_set, val_set)
-    return ExportReport(path, manifest, path.stat().st_size, time.monotonic() - started, tuple(export.notes))
-
-
-def _sized(source: Source, data: Dataset | None, example: Example | None) -> Source:
-    """Runs the source once, and gives each free axis the size that it has then."""
-    shapes = {}
-    if data is None and example is not None:
-        shapes = example_shapes(source.inputs, example)
-    elif source.preprocessing is not None and source.inputs[0].allows(source.preprocessing.shape):
-        shapes = {source.inputs[0].name: source.preprocessing.shape}
-    inputs = [with_usual_shape(spec, shapes.get(spec.name)) for spec in source.inputs]
-    feed = synthetic_inputs(inputs, source.preprocessing) if data is None else data[0].inputs
-    results = Slice(source.model, list(feed), names_of(source.model.graph.outputs))(feed)
-    return replace(
-        source,
-        inputs=tuple(with_usual_shape(spec, feed[spec.name].shape) for spec in source.inputs),
-        outputs=tuple(with_usual_shape(spec, results[spec.name].shape) for spec in source.outputs),
-    )
+    seconds = time.monotonic() - started
+    return ExportReport(path, manifest, path.stat().st_size, seconds, (*notes, *export.notes))
 
 
 class _Export:
-    def __init__(self, source: Source, options: Options, progress: ProgressDisplay) -> None:
+    def __init__(self, source: Source, options: Options, progress: ProgressDisplay, has_calib: bool) -> None:
+        if options.uint8_input:
+            image_input(source.inputs, source.preprocessing)
+        self.notes: list[str] = []
         self._source = source
+        self._start = source.model
+        """What is compressed. The judge compares with the source itself."""
+        if has_calib and (options.sparse24 or options.precision) and is_quantised(source.model):
+            self._start = dequantised(source.model)
+            self.notes.append("The model was already quantised; its scales were dropped and found again.")
         self._options = options
         self._progress = progress
-        self._layers = {layer.name: layer for layer in self._sized_layers(source.model)}
-        self.notes: list[str] = []
+        self._layers = {layer.name: layer for layer in self._sized_layers(self._start)}
 
     def write(self, path: Path, calib: Dataset | None, val: Dataset | None) -> Manifest:
         source, options = self._source, self._options
@@ -114,6 +113,10 @@ class _Export:
         elif precision == "fp32" and options.precision is None:
             self.notes.append("Small policies and models with state stay fp32 unless --precision is given.")
         model, accuracy, changes = self._compress(precision, calib, val)
+        layers = layer_records(self._sized_layers(model), self._layers, changes, options, precision)
+        if options.uint8_input:
+            source = taking_frames(replace(source, model=model))
+            model = source.model
         check_model(model)
 
         self._progress("Writing the bundle", 0, 1)
@@ -127,7 +130,7 @@ class _Export:
             outputs=source.outputs,
             preprocessing=source.preprocessing,
             class_names=source.class_names,
-            layers=layer_records(self._sized_layers(model), self._layers, changes, options, precision),
+            layers=layers,
             accuracy=accuracy,
             tolerances=checks.tolerances,
         )
@@ -143,8 +146,8 @@ class _Export:
         self, precision: Precision, calib: Dataset | None, val: Dataset | None
     ) -> tuple[ir.Model, Accuracy | None, Sequence[Change]]:
         source, options = self._source, self._options
-        if not options.sparse24 and (precision == "fp32" or not self._layers):
-            return source.model, None, ()
+        if not options.sparse24 and (precision == "fp32" or all(map(why_fixed, self._layers.values()))):
+            return self._start, None, ()
         macs = {name: layer.macs for name, layer in self._layers.items()}
         if calib is not None:
             samples = divide(calib, val, sum(macs.values()))
@@ -155,7 +158,7 @@ class _Export:
                     "Accuracy was judged on synthetic inputs; give --val to judge it on your own."
                 )
         judge = self._judge(samples.held_out, is_val=val is not None, is_real=(calib or val) is not None)
-        model = equalise(source.model, samples.fitted) if precision == "int8" else source.model
+        model = equalise(self._start, samples.fitted) if precision == "int8" else self._start
         compressor = Compressor(model, samples.fitted, macs, judge.harm, self._progress)
         can_prune = options.sparse24 and calib is not None
         outcome = Gate(compressor, judge, self._layers, options, precision, can_prune).choose()

@@ -2,7 +2,7 @@
 
 1. The input of an INT8 layer, never its output.
 2. The skip input of a residual Add after an INT8 convolution. A transformer's residuals stay in float.
-3. Both sides, with one scale, of a node that only picks or moves values, such as MaxPool and Concat.
+3. Both sides, with one scale, of a node that only picks or moves values, such as MaxPool, Split and Concat.
 4. The input of a GlobalAveragePool that follows an INT8 convolution.
 """
 
@@ -35,12 +35,14 @@ def find_sites(graph: ir.Graph, units: Iterable[Unit]) -> dict[ir.Value, Site]:
         readers.setdefault(value, set()).add(node)
     scale_from = {value: name_of(value) for value in readers}
     for node in reversed(graph):
-        for value in _passed_through(node) if node.outputs[0] in readers else ():
+        quantised = [output for output in node.outputs if output in readers]
+        for value in _passed_through(node) if quantised else ():
             readers.setdefault(value, set()).add(node)
-            scale_from.setdefault(value, scale_from[node.outputs[0]])
+            # A part's range says nothing about the rest of the tensor that it was cut from.
+            scale_from.setdefault(value, name_of(value) if _cuts(node) else scale_from[quantised[0]])
     for node in graph:
-        if _only_moves(node) and node.outputs[0] in readers and operand(node, 0) in readers:
-            scale_from[node.outputs[0]] = scale_from[operand(node, 0)]
+        if (_only_moves(node) or _cuts(node)) and operand(node, 0) in readers:
+            scale_from |= {part: scale_from[operand(node, 0)] for part in node.outputs if part in readers}
 
     for value, nodes in readers.items():
         if not all(is_op(node, "Gemm", "MatMul") for node in nodes):
@@ -73,8 +75,16 @@ def _only_moves(node: ir.Node) -> bool:
     return (is_nearest or is_op(node, "MaxPool", "DepthToSpace", "SpaceToDepth")) and len(node.outputs) == 1
 
 
+def _cuts(node: ir.Node) -> bool:
+    """Whether it cuts up a feature map that a layer made, as C2f and shuffle blocks do."""
+    if not is_op(node, "Split", "Slice"):
+        return False
+    whole = operand(node, 0)
+    return whole.producer() is not None and len(whole.shape or ()) == 4
+
+
 def _passed_through(node: ir.Node) -> list[ir.Value]:
-    if _only_moves(node):
+    if _only_moves(node) or _cuts(node):
         return [operand(node, 0)]
     if is_op(node, "Concat") and len(node.outputs[0].shape or ()) > 3:
         return [value for value in node.inputs if value and value.producer() and sole_consumer(value)]

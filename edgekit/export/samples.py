@@ -22,6 +22,7 @@ _SOLVER_MACS = 4e12
 _SOLVER_SAMPLES = (256, 4096)
 _MOST_WITH_CROPS = 1024
 _VIEWS_PER_PICTURE = 24
+_REMEMBERED_BYTES = 160 << 20
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def divide(calib: Dataset, val: Dataset | None, macs: int) -> Samples:
     most = int(np.clip(_SOLVER_MACS / max(macs, 1), *_SOLVER_SAMPLES))
     fitted = calib.shuffled().select(range(min(len(calib), most)))
     fitted = fitted.with_crops(min(most, _MOST_WITH_CROPS, _VIEWS_PER_PICTURE * len(fitted)))
-    return Samples(fitted, val.shuffled().with_crops(_LEAST_JUDGED_VIEWS))
+    held_out = val.shuffled().with_crops(_LEAST_JUDGED_VIEWS)
+    return Samples(fitted.remembered(_REMEMBERED_BYTES), held_out.remembered(_REMEMBERED_BYTES))
 
 
 def _without_files_of(calib: Dataset, val: Dataset) -> Dataset:

@@ -13,11 +13,45 @@ from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.bundle.plain import PREPROCESSING_KEY, stated_preprocessing, tensor_specs
 from edgekit.data import Data, resolve_preprocessing
 from edgekit.errors import ModelError
-from edgekit.export.examples import Example, example_for_module
+from edgekit.export.examples import Example, Shapes, example_for_module, example_of_shapes, shapes_by_name
+from edgekit.export.frontends.reading import HUB, TIMM, Reading
+from edgekit.export.frontends.user_code import names_code
 from edgekit.graph.io import check_model, read_model
+from edgekit.graph.shapes import with_input_shapes
 from edgekit.graph.simplify import simplify
 
-_TIMM = "timm:"
+_TORCH_SUFFIXES = (
+    ".pt2",
+    ".pt",
+    ".pth",
+    ".ckpt",
+    ".safetensors",
+    ".bin",
+    ".torchscript",
+    ".ts",
+    ".jit",
+    ".tar",
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The model, and all that the user said about it."""
+
+    model: Any
+    weights: Path | None = None
+    trust_pickle: bool = False
+    preprocessing: Preprocessing | Mapping[str, Any] | None = None
+    example: Example | None = None
+    shapes: Shapes | None = None
+    calib: "Data | None" = None
+
+    def example_for(self, arguments: list[str], stated: Preprocessing | None) -> Example:
+        if self.example is not None:
+            return self.example
+        if self.shapes:
+            return example_of_shapes(self.shapes)
+        return example_for_module(arguments, self.preprocessing, stated, self.calib)
 
 
 @dataclass(frozen=True)
@@ -30,59 +64,65 @@ class Source:
     class_names: tuple[str, ...]
 
 
-def load_source(
-    model: Any,
-    preprocessing: Preprocessing | Mapping[str, Any] | None,
-    example: Example | None,
-    calib: "Data | None",
-) -> Source:
-    stated: Preprocessing | None = None
-    class_names: tuple[str, ...] = ()
-    if isinstance(model, onnx.ModelProto):
-        graph, name = read_model(model.SerializeToString()), model.graph.name
-    elif isinstance(model, str | PathLike) and not fspath(model).startswith(_TIMM):
-        graph, name = _read_file(Path(model)), Path(model).name
-    else:
-        graph, stated, class_names = _from_torch(model, preprocessing, example, calib)
-        name = model if isinstance(model, str) else type(model).__name__
-    check_model(graph)
-    graph = simplify(graph)
+def load_source(request: Request) -> Source:
+    given = fspath(request.model) if isinstance(request.model, PathLike) else request.model
+    reading = _read(given, request)
+    check_model(reading.model)
+    model = simplify(_with_fixed_shapes(reading.model, request.shapes) if request.shapes else reading.model)
 
-    proto = ir.serde.serialize_model(graph)
+    proto = ir.serde.serialize_model(model)
     inputs, outputs = tensor_specs(proto)
-    steps = resolve_preprocessing(preprocessing, stated or stated_preprocessing(proto), inputs)
+    stated = reading.preprocessing or stated_preprocessing(proto)
+    steps = resolve_preprocessing(request.preprocessing, stated, inputs)
     if steps is not None:
-        graph.metadata_props[PREPROCESSING_KEY] = steps.model_dump_json()
-    return Source(graph, name, inputs, outputs, steps, class_names)
+        model.metadata_props[PREPROCESSING_KEY] = steps.model_dump_json()
+    return Source(model, _name(given), inputs, outputs, steps, reading.class_names)
 
 
-def _read_file(path: Path) -> ir.Model:
-    if path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors", ".bin"):
-        raise ModelError(
-            f"{path} is a torch checkpoint, which export does not open; "
-            "load it into its module and pass that to edgekit.export_model, or export it to ONNX"
-        )
-    if path.suffix.lower() == ".edgekit":
-        raise ModelError(f"{path} is already a bundle; export the model that it was made from")
-    return read_model(path)
+def _name(model: Any) -> str:
+    if not isinstance(model, str):
+        return model.graph.name if isinstance(model, onnx.ModelProto) else type(model).__name__
+    # A folder's path would tell of the author's machine.
+    is_published = model.startswith(TIMM) or (model.startswith(HUB) and not Path(model[len(HUB) :]).exists())
+    return model if is_published else Path(model).name
 
 
-def _from_torch(
-    model: Any, given: Preprocessing | Mapping[str, Any] | None, example: Example | None, calib: "Data | None"
-) -> tuple[ir.Model, Preprocessing | None, tuple[str, ...]]:
+def _read(model: Any, request: Request) -> Reading:
+    is_named = isinstance(model, str)
+    takes_weights = is_named and (model.startswith(TIMM) or names_code(model))
+    if request.weights is not None:
+        if not takes_weights:
+            raise ModelError("--weights goes with file.py:factory or timm:NAME; other models bring their own")
+        _require_file(request.weights)
+    if isinstance(model, onnx.ModelProto):
+        return Reading(read_model(model.SerializeToString()))
+    if is_named and not takes_weights and not model.startswith(HUB):
+        path = Path(model)
+        if path.suffix.lower() == ".edgekit":
+            raise ModelError(f"{path} is already a bundle; export the model that it was made from")
+        if path.suffix.lower() not in _TORCH_SUFFIXES:
+            return Reading(read_model(path))
+        _require_file(path)
     try:
-        from edgekit.export import torch_source
+        from edgekit.export.frontends.torch_models import read_torch
 
-        module = torch_source.timm_module(model.removeprefix(_TIMM)) if isinstance(model, str) else model
+        return read_torch(model, request.weights, request.trust_pickle, request.example_for)
     except ImportError as error:
+        extra = "hf" if error.name == "transformers" else "torch"
         raise ModelError(
-            f"this model needs {error.name}, which is not installed; install edgekit with its [torch] extra"
+            f"this model needs {error.name}, which is not installed; install edgekit with its [{extra}] extra"
         ) from error
-    if not torch_source.is_module(module):
-        raise ModelError(
-            f"the model is a {type(module).__name__}; give a torch.nn.Module, an ONNX file or 'timm:NAME'"
-        )
-    stated = torch_source.stated_preprocessing(module)
-    if example is None:
-        example = example_for_module(torch_source.argument_names(module), given, stated, calib)
-    return torch_source.module_to_onnx(module, example), stated, torch_source.stated_class_names(module)
+
+
+def _require_file(path: Path) -> None:
+    if not path.is_file():
+        raise ModelError(f"{path} does not exist, or is not a file; check the path")
+
+
+def _with_fixed_shapes(model: ir.Model, shapes: Shapes) -> ir.Model:
+    inputs, _ = tensor_specs(ir.serde.serialize_model(model))
+    fixed = with_input_shapes(model, shapes_by_name(inputs, shapes))
+    for before, after in zip(model.graph.outputs, fixed.graph.outputs, strict=True):
+        if after.shape is None:  # An output must state its rank, even where inference cannot find it.
+            after.shape = before.shape
+    return fixed

@@ -61,7 +61,7 @@ def sweep(
         solver = LayerSolver(
             unit.layer.matrix, unit.layer.sparsity, replace(moments, rows=rows), depth.effort
         )
-        solved = {form: solver.solve(form) for form in forms[name]}
+        solved = solver.solve_all(forms[name])
         del moments, solver  # Hundreds of megabytes for a wide layer.
         if draft is not None and chosen is not None:
             draft.install(name, solved[chosen[name]])

@@ -4,12 +4,12 @@ import pytest
 from PIL import Image
 
 import edgekit
-from edgekit import BackendError, DataError, EdgekitError, ModelError
+from edgekit import BackendError, DataError, EdgekitError
 from edgekit.bundle import open_bundle, write_bundle
 from edgekit.data import open_dataset
 from edgekit.export.equalise import equalise
 from edgekit.export.samples import divide
-from edgekit.export.sources import load_source
+from edgekit.export.sources import Request, load_source
 from edgekit.graph.io import serialize
 from tests.export import networks
 from tests.support.graphs import run_unoptimised
@@ -70,7 +70,7 @@ def test_preprocessing_is_stored_and_never_guessed(path, photos):
 
 
 def test_files_are_split_before_they_are_cropped(photos):
-    source = load_source(networks.resnet(), STEPS, None, None)
+    source = load_source(Request(networks.resnet(), preprocessing=STEPS))
     samples = divide(open_dataset(photos, source.inputs, source.preprocessing), None, macs=1000)
     assert min(len(samples.fitted), len(samples.held_out)) > 8
     assert not set(samples.fitted.sources) & set(samples.held_out.sources)
@@ -101,7 +101,7 @@ def test_equalising_evens_the_channels_and_keeps_the_outputs():
     gains = np.float32([100] + [1] * 7).reshape(8, 1, 1, 1)
     hidden = net.node("Relu", net.conv("x", "loud", 3, 8, gain=gains), name="hidden")
     y = net.conv(net.node("Add", net.conv(hidden, "inner", 8, 8, gain=0.001), hidden), "last", 8, 8, group=2)
-    source = load_source(net.model({"x": ["n", 3, 16, 16]}, {y: ["n", 8, 16, 16]}), None, None, None)
+    source = load_source(Request(net.model({"x": ["n", 3, 16, 16]}, {y: ["n", 8, 16, 16]})))
     results = []
     for model in (source.model, equalise(source.model, open_dataset(x, source.inputs))):
         proto = onnx.load_model_from_string(serialize(model))
@@ -158,8 +158,3 @@ def test_a_model_that_gives_nan_is_named(path):
         edgekit.export_model(
             networks.perceptron(weight), path, calib=networks.correlated(9, 16), sparse24=True
         )
-
-
-def test_a_checkpoint_is_not_opened(tmp_path, path):
-    with pytest.raises(ModelError, match="torch checkpoint"):
-        edgekit.export_model(tmp_path / "weights.pt", path)

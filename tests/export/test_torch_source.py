@@ -7,7 +7,7 @@ from torch.nn.utils import prune
 
 import edgekit
 from edgekit import ModelError
-from edgekit.export.torch_source import stated_class_names, stated_preprocessing
+from edgekit.export.frontends.timm_models import stated_class_names, stated_preprocessing
 from tests.export import networks
 
 

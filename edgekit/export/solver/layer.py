@@ -1,5 +1,7 @@
 """One layer's weights in any form."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from edgekit.arrays import Array
@@ -26,6 +28,11 @@ class LayerSolver:
         ]
         self._units = np.stack([problem.unit for problem in self._problems])
         self._fits: dict[Sparsity, tuple[Array, Array]] = {}
+        self._patterns_left: set[Sparsity] = set()
+
+    def solve_all(self, forms: Collection[Form]) -> dict[Form, Weights]:
+        self._patterns_left = {form.sparsity for form in forms} - {"dense"}
+        return {form: self.solve(form) for form in forms}
 
     def solve(self, form: Form) -> Weights:
         if form.sparsity not in self._fits:
@@ -39,14 +46,16 @@ class LayerSolver:
             stored = round_with_feedback(real / scales[..., None], mask, factors)
             real, scales = stored * scales[..., None], scales.ravel()
         bias = self._moments.output_mean - (real @ self._moments.input_mean[..., None])[..., 0]
-        return Weights(form, stored.reshape(bias.size, -1), bias.ravel(), scales)
+        misfit = 0.0 if form.sparsity == "dense" else self._problems[0].misfit(weights[0])
+        return Weights(form, stored.reshape(bias.size, -1), bias.ravel(), scales, misfit)
 
     def _fit(self, sparsity: Sparsity) -> tuple[Array, Array]:
         if sparsity == "dense":
             return np.stack([problem.best for problem in self._problems]), np.ones_like(self._original, bool)
         (problem,), (original,) = self._problems, self._original
         if self._sparsity == "dense":
-            weights, mask = prune(problem, sparsity == "paired", self._effort)
+            self._patterns_left.discard(sparsity)
+            weights, mask = prune(problem, sparsity == "paired", self._effort, bool(self._patterns_left))
         else:
             mask = original != 0
             weights = refit(problem, original * problem.unit, mask, self._effort)

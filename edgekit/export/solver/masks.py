@@ -37,12 +37,16 @@ def two_largest(scores: Array) -> Array:
     return np.stack([count >= 2 for count in wins], axis=1).reshape(scores.shape)
 
 
-def prune(problem: Problem, paired: bool, effort: Effort) -> tuple[Array, Array]:
+def prune(problem: Problem, paired: bool, effort: Effort, will_repeat: bool = False) -> tuple[Array, Array]:
     """The weights and their mask. With `paired`, rows 2k and 2k+1 share a mask."""
     best = problem.best
     sparse, dual, previous = best, np.zeros_like(best), effort.penalties[0]
     for penalty in effort.penalties:
-        inverse = shifted_inverse(problem.hessian, penalty)
+        inverse = problem.inverses.pop(penalty, None)
+        if inverse is None:
+            inverse = shifted_inverse(problem.hessian, penalty)
+        if will_repeat:
+            problem.inverses[penalty] = inverse
         dual *= previous / penalty
         previous = penalty
         for _ in range(effort.steps_per_penalty):

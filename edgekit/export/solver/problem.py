@@ -1,6 +1,6 @@
 """A layer's fit as a quadratic: the error of weights V is (V - best) H (V - best)' plus a constant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack
@@ -20,6 +20,11 @@ class Problem:
     """Lower triangular, with factor @ factor.T == hessian."""
     best: Array
     unit: Array
+    inverses: dict[float, Array] = field(default_factory=dict)
+    """Kept for a layer that is pruned in more than one pattern."""
+
+    def misfit(self, weights: Array) -> float:
+        return float(np.square((weights - self.best) @ self.factor).sum())
 
 
 def pose(covariance: Array, cross: Array, original: Array, rows: int) -> Problem:

@@ -21,3 +21,5 @@ class Weights:
     bias: Array
     scales: Array | None = None
     """For int8 codes, one for each row."""
+    misfit: float = 0.0
+    """The mean squared error that the mask adds to the layer's own output."""

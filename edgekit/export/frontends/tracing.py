@@ -1,11 +1,9 @@
-"""Torch modules and timm models as ONNX graphs."""
+"""Torch modules, TorchScript and exported programs as ONNX graphs."""
 
 import contextlib
 import inspect
 import io
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,79 +12,33 @@ import torch
 from torch.utils import _pytree as pytree
 
 from edgekit.arrays import Array
-from edgekit.bundle import Preprocessing, compare_output
+from edgekit.bundle import compare_output
 from edgekit.calibration.running import Slice
 from edgekit.errors import ModelError
+from edgekit.export.frontends.foreign import first_line, quietly
 from edgekit.graph.io import read_model, serialize
 from edgekit.graph.nodes import name_of, names_of
 from edgekit.graph.simplify import OPSET
 
 _MAX_CONVERSION_ERROR = 0.01
-
-
-def is_module(model: object) -> bool:
-    return isinstance(model, torch.nn.Module)
-
-
-def timm_module(name: str) -> torch.nn.Module:
-    import timm
-
-    try:
-        with _quietly():
-            module: torch.nn.Module = timm.create_model(name, pretrained=True, exportable=True)
-    except Exception as error:  # An unknown name, or anything that a download can meet.
-        raise ModelError(
-            f"cannot load timm:{name} ({_first_line(error)}); "
-            "check the name against timm.list_pretrained(), and the network"
-        ) from error
-    return module
-
-
-def stated_preprocessing(module: torch.nn.Module) -> Preprocessing | None:
-    """timm's models carry theirs."""
-    config = getattr(module, "pretrained_cfg", None)
-    if not isinstance(config, Mapping) or not {"input_size", "mean", "std"} <= config.keys():
-        return None
-    channels, height, width = config["input_size"]
-    fit = {"center": "crop", "squash": "stretch"}.get(config.get("crop_mode", "center"))
-    if channels not in (1, 3) or fit is None:
-        return None
-    return Preprocessing.model_validate(
-        {
-            "height": height,
-            "width": width,
-            "fit": fit,
-            "color": "rgb" if channels == 3 else "gray",
-            "scale": 1 / 255,
-            "mean": config["mean"],
-            "std": config["std"],
-            "crop_fraction": min(config.get("crop_pct") or 1.0, 1.0),
-            "interpolation": config.get("interpolation", "bilinear"),
-        }
-    )
-
-
-def stated_class_names(module: torch.nn.Module) -> tuple[str, ...]:
-    """Those of a timm model that still has the classifier it was published with."""
-    config = getattr(module, "pretrained_cfg", None)
-    if not isinstance(config, Mapping) or config.get("num_classes") != getattr(module, "num_classes", None):
-        return ()
-    if config.get("label_names"):
-        return tuple(map(str, config["label_names"]))
-    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
-
-    subset = infer_imagenet_subset(module)
-    descriptions = ImageNetInfo(subset).label_descriptions() if subset else []
-    return tuple(description.split(",")[0] for description in descriptions)
+_EXPORTER: dict[str, Any] = {"dynamo": True, "opset_version": OPSET, "optimize": False, "verbose": False}
 
 
 def argument_names(module: torch.nn.Module) -> list[str]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return [argument.name for argument in module.forward.schema.arguments[1:]]
     return list(inspect.signature(module.forward).parameters)
+
+
+def program_to_onnx(program: torch.export.ExportedProgram) -> ir.Model:
+    """Its free axes stay free."""
+    with quietly():
+        return _finished(_exported(lambda: torch.onnx.export(program, **_EXPORTER).model))  # type: ignore[arg-type,union-attr]
 
 
 def module_to_onnx(module: torch.nn.Module, example: Sequence[Array] | Mapping[str, Array]) -> ir.Model:
     """The module in evaluation mode, with a free batch axis if it allows one. It is left unchanged."""
-    with _evaluating(module), _quietly():
+    with _evaluating(module), quietly():
         expected = _run(module, example)
         try:
             doubled = pytree.tree_map(lambda array: np.concatenate([array, array]), example)
@@ -112,41 +64,62 @@ def _run(module: torch.nn.Module, example: Any) -> list[Array]:
     except Exception as error:  # The user's own code.
         shapes = [f"{array.dtype} {list(array.shape)}" for array in pytree.tree_leaves(example)]
         raise ModelError(
-            f"the module does not run on {', '.join(shapes)} ({_first_line(error)}); "
-            "give example_inputs that it takes"
+            f"the module does not run on {', '.join(shapes)} ({first_line(error)}); "
+            "give example_inputs or a --shape that it takes"
         ) from error
     return [output.cpu().numpy() for output in outputs if isinstance(output, torch.Tensor)]
 
 
 def _convert(module: torch.nn.Module, example: Any, free_batch: bool) -> ir.Model:
-    positional, named = _arguments(module, example)
+    convert = _convert_script if isinstance(module, torch.jit.ScriptModule) else _convert_eager
+    return _finished(_exported(lambda: convert(module, *_arguments(module, example), free_batch)))
+
+
+def _convert_eager(module: torch.nn.Module, positional: Any, named: Any, free_batch: bool) -> ir.Model:
     shapes, batch = torch.export.ShapesCollection(), torch.export.Dim("batch")  # type: ignore[no-untyped-call]
     for tensor in pytree.tree_leaves((positional, named)):
         shapes[tensor] = {0: batch}
+    free = shapes.dynamic_shapes(module, positional, named) if free_batch else None  # type: ignore[no-untyped-call]
+    program = torch.onnx.export(module, positional, kwargs=named, dynamic_shapes=free, **_EXPORTER)
+    assert program is not None
+    return program.model
+
+
+def _convert_script(module: torch.nn.Module, positional: Any, named: Any, free_batch: bool) -> ir.Model:
+    """Only torch's older exporter reads TorchScript."""
+    known = argument_names(module)
+    names = [name for name in known if name in named] or known[: len(positional)]
+    written: Any = io.BytesIO()
+    torch.onnx.export(
+        module,
+        positional or tuple(named[name] for name in names),
+        written,
+        dynamo=False,
+        opset_version=OPSET,
+        input_names=names,
+        dynamic_axes={name: {0: "batch"} for name in names} if free_batch else None,
+    )
+    return read_model(written.getvalue())
+
+
+def _exported(export: Callable[[], ir.Model]) -> ir.Model:
     try:
-        program = torch.onnx.export(
-            module,
-            positional,
-            kwargs=named,
-            dynamo=True,
-            opset_version=OPSET,
-            dynamic_shapes=shapes.dynamic_shapes(module, positional, named) if free_batch else None,  # type: ignore[no-untyped-call]
-            optimize=False,
-            verbose=False,
-        )
+        return export()
     except Exception as error:
         raise ModelError(
-            f"torch cannot export the module ({_first_line(error.__cause__ or error)}); "
+            f"torch cannot export the module ({first_line(error.__cause__ or error)}); "
             "make it pass torch.export.export, or give an ONNX file"
         ) from error
-    assert program is not None
-    outputs = program.model.graph.outputs
+
+
+def _finished(model: ir.Model) -> ir.Model:
+    outputs = model.graph.outputs
     for position, value in enumerate(outputs):
         if not value.is_graph_input():
             value.name = "output" if len(outputs) == 1 else f"output_{position}"
-    _name_layers_after_modules(program.model.graph)
-    ir.passes.common.NameFixPass()(program.model)
-    return read_model(serialize(program.model))
+    _name_layers_after_modules(model.graph)
+    ir.passes.common.NameFixPass()(model)
+    return read_model(serialize(model))
 
 
 def _name_layers_after_modules(graph: ir.Graph) -> None:
@@ -182,20 +155,3 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes.items():
             part.training = training
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns, logs and prints about its own internals, even when it succeeds."""
-    level, sink = logging.root.manager.disable, io.StringIO()
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(sink), contextlib.redirect_stderr(sink):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
-
-
-def _first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
