@@ -115,6 +115,8 @@ class OnnxRuntimeSession:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_folder / "profile")
         # Workers that go on spinning after a call would take cores from the rest of the robot.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # It would merge two Q/DQ pairs in a row into one with another scale, and so change the results.
+        options.add_session_config_entry("session.disable_double_qdq_remover", "1")
         try:
             return onnxruntime.InferenceSession(
                 model,
