@@ -33,6 +33,7 @@ def main(
     ] = None,
     shape: Annotated[str | None, typer.Option(help="Of the input to time, such as 8,3,224,224.")] = None,
     backend: str = "auto",
+    openvino: Annotated[bool, typer.Option(help="Whether OpenVINO takes part.")] = True,
     seconds: Annotated[float, typer.Option(help="Of timing, for each contender.")] = 3.0,
     work: Annotated[Path, typer.Option(help="Where the peers' models are kept.")] = Path("build/peers"),
 ) -> None:
@@ -40,12 +41,14 @@ def main(
     source = _float_model(
         model, manifest, work / hashlib.sha256(f"{model} {calib}".encode()).hexdigest()[:16]
     )
-    rivals = peers.float_peers(source)
+    rivals = peers.float_peers(source)[: 1 + openvino]
     if calib is not None:
         data = open_dataset(calib, manifest.inputs, manifest.preprocessing).shuffled()
         data = data.select(range(min(len(data), PEER_CALIBRATION_SAMPLES)))
         is_transformer = any(layer.op == "MatMul" for layer in manifest.layers)
-        rivals[1:] = peers.int8_peers(source, lambda: (sample.inputs for sample in data), is_transformer)
+        rivals[1:] = peers.int8_peers(
+            source, lambda: (sample.inputs for sample in data), is_transformer, openvino
+        )
 
     usual = synthetic_inputs(manifest.inputs, manifest.preprocessing)
     scores: dict[str, str] = {}

@@ -34,7 +34,7 @@ run = lambda x: session.run(None, {session.get_inputs()[0].name: x})
 
 
 def main(bundle: Path, peer: Path | None = None) -> None:
-    """PEER is ONNX Runtime's own quantisation of the model, which `benchmarks.compare` keeps as static.onnx."""
+    """PEER is ONNX Runtime's quantisation of the model, which `benchmarks.compare` keeps as static.onnx."""
     engines = {threads: edgekit.load(bundle, "cpu", threads) for threads in (1, 2)}
     (x,) = synthetic_inputs(engines[1].inputs, engines[1].manifest.preprocessing).values()
     with tempfile.TemporaryDirectory() as cache:
@@ -58,7 +58,7 @@ def main(bundle: Path, peer: Path | None = None) -> None:
             calls = {threads: lambda engine=engine: engine(x) for threads, engine in engines.items()}
             for threads, latency in time_calls(calls, seconds=4).items():
                 print(
-                    f"beside a busy process, {threads} thread(s): p50 {latency.p50_ms:.2f} ms, p99 {latency.p99_ms:.2f}"
+                    f"busy core, {threads} thread(s): p50 {latency.p50_ms:.2f} ms, p99 {latency.p99_ms:.2f}"
                 )
         finally:
             busy.kill()

@@ -31,7 +31,7 @@ def float_peers(source: Path) -> list[Peer]:
     return [Peer("ONNX Runtime float", source, open_onnxruntime), Peer("OpenVINO float", source, _open_exact)]
 
 
-def int8_peers(source: Path, samples: Samples, is_transformer: bool) -> list[Peer]:
+def int8_peers(source: Path, samples: Samples, is_transformer: bool, with_openvino: bool) -> list[Peer]:
     """Quantises beside `source`, unless that has been done."""
     recipes: list[tuple[str, str, Callable[[Path, Path, Samples], None]]] = [
         ("ONNX Runtime INT8", "static.onnx", _quantise_onnxruntime),
@@ -45,6 +45,8 @@ def int8_peers(source: Path, samples: Samples, is_transformer: bool) -> list[Pee
     peers = []
     for name, file_name, quantise in recipes:
         path = source.with_name(file_name)
+        if path.suffix == ".xml" and not with_openvino:
+            continue
         if not path.exists():
             quantise(source, path, samples)
         peers.append(Peer(name, path, _open_openvino if path.suffix == ".xml" else open_onnxruntime))

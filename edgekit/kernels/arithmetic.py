@@ -8,6 +8,9 @@ from edgekit.kernels.emit import F32, I32, Emitter, Value, filled
 _EXP_RANGE = 64.0
 """Far enough from float32's limits that what is computed from the result is not subnormal, and so slow."""
 
+_EXP2_SERIES = (1.0, 0.693146856, 0.240222380, 0.0555089295, 0.00967169794, 0.00132186725)
+"""A fit to 2**x from -0.5 to 0.5, within 2e-7."""
+
 # Abramowitz and Stegun, formula 7.1.28: within 3e-7.
 _ERF_SERIES = (1.0, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
 
@@ -36,8 +39,8 @@ def exp(code: Emitter, x: Value, at_most_zero: bool = False) -> Value:
     # Adding 1.5 * 2**23 leaves the nearest integer in the low bits, here with the exponent's bias.
     rounder = filled(x, 1.5 * 2**23 + 127)
     shifted = code.elementwise("fma", x, filled(x, 1 / math.log(2)), rounder)
-    remainder = code.elementwise("fma", code.ir.fsub(shifted, rounder), filled(x, -math.log(2)), x)
-    series = _polynomial(code, remainder, [1 / math.factorial(power) for power in range(7)])
+    remainder = code.elementwise("fma", x, filled(x, 1 / math.log(2)), code.ir.fsub(rounder, shifted))
+    series = _polynomial(code, remainder, _EXP2_SERIES)
     exponent = code.cast(shifted, I32)
     return code.ir.fmul(series, code.cast(code.ir.shl(exponent, filled(exponent, 23)), F32))
 
@@ -54,6 +57,20 @@ def _erf(code: Emitter, x: Value) -> Value:
     return code.elementwise("copysign", code.ir.fsub(one, code.ir.fdiv(one, power)), x)
 
 
+def _odd_ratio(
+    middle: float, reach: float, above: Sequence[float], below: Sequence[float]
+) -> Callable[[Emitter, Value], Value]:
+    """`middle` + x * above(x * x) / below(x * x), and constant beyond `reach`."""
+
+    def function(code: Emitter, x: Value) -> Value:
+        x = lesser(code, filled(x, reach), greater(code, filled(x, -reach), x))
+        square = code.ir.fmul(x, x)
+        ratio = code.ir.fdiv(_polynomial(code, square, above), _polynomial(code, square, below))
+        return code.elementwise("fma", x, ratio, filled(x, middle)) if middle else code.ir.fmul(x, ratio)
+
+    return function
+
+
 OPERATIONS: dict[str, Callable[..., Value]] = {
     "fma": lambda code, a, b, c: code.elementwise("fma", a, b, c),
     "mul": lambda code, a, b: code.ir.fmul(a, b),
@@ -62,4 +79,14 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "exp": exp,
     "sigmoid": _sigmoid,
     "erf": _erf,
+    # Minimax fits that reach their limits and are within 1e-5: ample for what is then rounded to INT8.
+    "rough sigmoid": _odd_ratio(
+        0.5, 12.0, (0.249991396, 0.00713076312, 2.29892449e-5), (1, 0.111829415, 0.0010840346, 8.38133469e-7)
+    ),
+    "rough erf": _odd_ratio(
+        0.0,
+        3.2,
+        (1.12837833, 0.15394775, 0.0433517473, 0.000757725103),
+        (1, 0.469800092, 0.0948696865, 0.00935678011),
+    ),
 }

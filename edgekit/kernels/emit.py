@@ -24,7 +24,7 @@ def vector(element: Value, count: int) -> Value:
 
 def filled(like: Value, number: float) -> Value:
     """A constant vector of the same type as `like`."""
-    return ir.Constant(like.type, [number] * like.type.count)
+    return ir.Constant(like.type, [float(number) if like.type.element == F32 else number] * like.type.count)
 
 
 @dataclass(frozen=True)

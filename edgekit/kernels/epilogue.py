@@ -77,7 +77,7 @@ class TileWriter:
         places = [(pixel, column) for pixel in pixels for column in range(len(sums[0]))]
         for start in range(0, len(places), 4):
             group = places[start : start + 4]
-            results = [self._evaluate(sums[pixel][column], pixel, column) for pixel, column in group]
+            results = self._evaluate([sums[pixel][column] for pixel, column in group], group)
             if self._epilogue.output.encoding is Encoding.FLOAT:
                 for (pixel, column), result in zip(group, results, strict=True):
                     self._code.store(result, self._outputs[pixel], self._element(column) * 4)
@@ -105,22 +105,29 @@ class TileWriter:
     def _element(self, column: int) -> Index:
         return self._channel + column * self._isa.lanes
 
-    def _evaluate(self, total: Value, pixel: int, column: int) -> Value:
+    def _evaluate(self, totals: Sequence[Value], places: Sequence[tuple[int, int]]) -> list[Value]:
+        """As one long vector, so that the steps of its parts alternate and hide each other's latency."""
         code, lanes = self._code, self._isa.lanes
         values: list[Value] = []
         for term in self._epilogue.formula.terms:
-            if term.operation == "sum":
-                value = total if total.type.element == F32 else code.ir.sitofp(total, vector(F32, lanes))
-            elif term.operation == "tensor":
-                encoding = self._epilogue.operands[term.arguments[0]].encoding
-                address = self._operands[term.arguments[0]][pixel]
-                value = load_floats(code, encoding, lanes, address, self._element(column) * encoding.size)
-            elif term.operation in ("channel", "scalar"):
-                value = self._constant(term, column if term.operation == "channel" else 0)
+            if term.operation in OPERATIONS:
+                values.append(OPERATIONS[term.operation](code, *(values[index] for index in term.arguments)))
             else:
-                value = OPERATIONS[term.operation](code, *(values[index] for index in term.arguments))
-            values.append(value)
-        return values[-1]
+                parts = [self._read(term, total, *place) for total, place in zip(totals, places, strict=True)]
+                values.append(code.shuffle(parts, range(len(parts) * lanes)))
+        return [
+            code.shuffle(values[-1:], range(part * lanes, (part + 1) * lanes)) for part in range(len(places))
+        ]
+
+    def _read(self, term: Term, total: Value, pixel: int, column: int) -> Value:
+        code, lanes = self._code, self._isa.lanes
+        if term.operation == "sum":
+            return total if total.type.element == F32 else code.ir.sitofp(total, vector(F32, lanes))
+        if term.operation == "tensor":
+            encoding = self._epilogue.operands[term.arguments[0]].encoding
+            address = self._operands[term.arguments[0]][pixel]
+            return load_floats(code, encoding, lanes, address, self._element(column) * encoding.size)
+        return self._constant(term, column if term.operation == "channel" else 0)
 
     def _constant(self, term: Term, column: int) -> Value:
         if (term, column) not in self._loaded:

@@ -15,6 +15,7 @@ def as_portable(isa):
         return method
 
     methods = {name: with_portable_calls(name) for name in ("dot", "pick", "round", "narrow")}
+    methods["settle"] = lambda self, code, value: value  # It names a register that may not exist here.
     return type("Portable", (type(isa),), {"features": Avx2.features, **methods})()
 
 

@@ -46,7 +46,13 @@ def test_rounds_ties_to_even_and_saturates(machine, shape, source_border, border
 
 @pytest.mark.parametrize(
     ("operation", "reference", "high"),
-    [("sigmoid", special.expit, 200), ("erf", special.erf, 200), ("exp", np.exp, 0)],
+    [
+        ("sigmoid", special.expit, 200),
+        ("erf", special.erf, 200),
+        ("exp", np.exp, 0),
+        ("rough sigmoid", special.expit, 200),
+        ("rough erf", special.erf, 200),
+    ],
 )
 def test_functions(machine, operation, reference, high):
     values = np.concatenate([np.linspace(-6, 6, 1000), np.linspace(-200, 200, 21), [-np.inf, -1e30, np.nan]])
@@ -55,7 +61,9 @@ def test_functions(machine, operation, reference, high):
     epilogue = Epilogue(Formula((Term("tensor", (0,)), Term(operation, (0,)))), layout, (layout,))
     operands = [tensors.blank(layout), tensors.NO_CONSTANTS, tensors.store(values, layout)]
     result = tensors.fetch(machine.run(Pointwise(epilogue), operands, 0), layout)
-    np.testing.assert_allclose(result, reference(values.astype(np.float64)), rtol=0, atol=2e-6)
+    np.testing.assert_allclose(
+        result, reference(values.astype(np.float64)), rtol=0, atol=1e-5 if "rough" in operation else 2e-6
+    )
 
 
 @tensors.examples(15)

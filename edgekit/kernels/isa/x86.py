@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from edgekit.kernels.emit import I8, I16, I32, VOID, Emitter, Value, filled, vector
 from edgekit.kernels.isa.base import InstructionSet, Steps
 
-_BYTE_OPERANDS_SINCE_LLVM = 22
 _CURRENT_ROUNDING = 4
 
 
@@ -59,11 +58,8 @@ class AvxVnni(Avx2):
     short_sums = False
 
     def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
-        from llvmlite import binding  # Only compiling should load LLVM.
-
-        element = I8 if binding.llvm_version_info[0] >= _BYTE_OPERANDS_SINCE_LLVM else I32
         for step in steps:
-            operands = (code.cast(operand, element) for operand in step)
+            operands = (code.cast(operand, I8) for operand in step)
             sums = code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", sums.type, sums, *operands)
         return sums
 

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from edgekit.arrays import Array
+from edgekit.kernels.arithmetic import OPERATIONS
 from edgekit.kernels.formula import Formula, Term
 from edgekit.kernels.layout import Encoding
 from edgekit.runtime.cpu.operations import Buffer, Producer
@@ -20,6 +21,7 @@ from edgekit.runtime.cpu.operations import Buffer, Producer
 Bounds: TypeAlias = tuple[float, float]
 _UNBOUNDED = (-math.inf, math.inf)
 _ROUNDABLE = 2.0**30
+_MOST_GAIN_OF_ROUGH_FUNCTIONS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +137,8 @@ class Compiled:
         code_range = (-128, 127)
         if to_codes:
             expression, code_range = _ready_to_round(expression)
+        gains = (np.abs(gain).max() for gain in expression.gains.values())
+        self._is_rough = to_codes and max(gains, default=0) <= _MOST_GAIN_OF_ROUGH_FUNCTIONS
         self._expression(expression)
         self.formula = Formula(tuple(self._terms), code_range)
 
@@ -179,7 +183,9 @@ class Compiled:
             self.buffers.append(atom)
             return self._add("tensor", len(self.buffers) - 1)
         if isinstance(atom, Applied):
-            return self._add(atom.operation, *map(self._expression, atom.arguments))
+            rough = f"rough {atom.operation}"
+            operation = rough if self._is_rough and rough in OPERATIONS else atom.operation
+            return self._add(operation, *map(self._expression, atom.arguments))
         term = self._expression(atom.argument)
         for operation, limit in (("max", atom.low), ("min", atom.high)):
             if math.isfinite(limit):

@@ -47,7 +47,7 @@ class CpuSession:
         self, inputs: Sequence[Array], out: Sequence[Array] | None = None, timings: Timings | None = None
     ) -> list[Array]:
         with self._lock:
-            if self._shortcut and out is timings is None and (results := self._shortcut(inputs)):
+            if self._shortcut and out is None and timings is None and (results := self._shortcut(inputs)):
                 return results
             return self._executor(tuple([array.shape for array in inputs])).run(inputs, out, timings)
 
