@@ -49,6 +49,8 @@ _HOMES = {
     "Preprocessing": "bundle",
     "export_model": "export",
     "load": "runtime",
+    "meter": "profiling.metering",
+    "profile": "profiling.models",
     "TensorRTOptions": "runtime.tensorrt.options",
 }
 
