@@ -22,8 +22,8 @@ test: $(VENV)/installed-dev
 
 # The runtime's tests on Python 3.10 with NumPy 1.26 and CUDA 12's bindings, and without torch.
 test-jetpack6: $(VENV)-jetpack6/installed
-	$(VENV)-jetpack6/bin/python -m pytest tests/bundle tests/data tests/runtime tests/cli/test_build.py \
-		tests/cli/test_doctor.py tests/cli/test_run.py
+	$(VENV)-jetpack6/bin/python -m pytest tests/runtime tests/bundle/test_archive.py \
+		tests/cli/test_build.py tests/cli/test_doctor.py tests/cli/test_run.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

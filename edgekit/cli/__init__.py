@@ -13,6 +13,7 @@ from edgekit.cli.evaluate import evaluate
 from edgekit.cli.export import export
 from edgekit.cli.inspect import inspect
 from edgekit.cli.output import printable
+from edgekit.cli.profile import ProfileCommand, profile
 from edgekit.cli.run import run
 from edgekit.errors import EdgekitError
 
@@ -28,6 +29,7 @@ app.command()(inspect)
 app.command()(build)
 app.command()(run)
 app.command("eval")(evaluate)
+app.command(cls=ProfileCommand)(profile)
 app.command()(doctor)
 
 

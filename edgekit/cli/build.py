@@ -45,7 +45,7 @@ def build(
     log: Annotated[Path | None, typer.Option(metavar="OUT.log", help="Write TensorRT's whole log.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Build a model for this device now, and say whether sparsity is used."""
+    """Build for this device, and show which layers run sparse."""
     for path, option in ((output, "--output"), (log, "--log")):
         if path and (path.is_dir() or not path.parent.is_dir()):
             raise typer.BadParameter(f"{path} is a folder, or its folder is missing", param_hint=option)

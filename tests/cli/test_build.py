@@ -74,7 +74,7 @@ def test_the_verdict_needs_a_gain_and_a_sparse_kernel(
     assert f"sparsity {verdict}" in out
     assert "drop in points: 1.25" in out
     assert [config.flags for config in world.builds] == [{"SPARSE_WEIGHTS"}, set()]
-    assert edgekit("build", net, "--json").json["sparse_kernel_share"] > 0 or declined
+    assert (edgekit("build", net, "--json").json["sparse_kernel_share"] > 0) == (not declined)
 
 
 def test_options_reach_the_builder(world, edgekit):

@@ -68,6 +68,11 @@ def test_tensorrt_without_its_libraries(tmp_path, monkeypatch):
     assert "does not load (libnvinfer.so.10" in unavailable_reason()
 
 
+def test_a_folder_that_is_merely_called_tensorrt(machine_root, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace())
+    assert "not installed" in unavailable_reason()
+
+
 def test_bindings_for_a_newer_cuda(world, driver):
     driver.CUDA_VERSION = 13000
     assert 'pip install "cuda-bindings==12.*"' in unavailable_reason()

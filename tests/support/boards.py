@@ -1,6 +1,7 @@
 """Fixtures for a GPU and for TensorRT: each is a stand-in, or, under its marker, the real thing."""
 
 import gc
+import re
 import sys
 from contextlib import ExitStack, closing
 
@@ -15,6 +16,16 @@ from edgekit.runtime.cuda.streams import Stream
 from edgekit.runtime.tensorrt import unavailable_reason
 
 STAND_INS = ["integrated", "discrete"]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A board has no torch or scikit-learn, so a run of one marker imports only files that can have it."""
+    if config.getoption("markexpr") in ("gpu", "tensorrt") and collection_path.match("test_*.py"):
+        return (
+            not re.search(r"mark\.(gpu|tensorrt)|def test\w+\(.*\b(board|gpu)\b", collection_path.read_text())
+            or None
+        )
+    return None
 
 
 @pytest.fixture

@@ -23,6 +23,8 @@ def unavailable_reason() -> str | None:
             f"TensorRT is installed but does not load ({error}); it must match the machine's CUDA. "
             "On a Jetson, pip uninstall tensorrt to get JetPack's, and start containers with --runtime nvidia"
         )
+    if not hasattr(trt, "__version__"):  # Python imports any folder of that name, for want of the package.
+        return _why_missing()
     if tuple(map(int, trt.__version__.split(".")[:2])) < LEAST_VERSION:
         return (
             f"TensorRT is {trt.__version__} and edgekit needs 10.3 or later; "

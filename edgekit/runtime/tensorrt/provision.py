@@ -36,6 +36,7 @@ class Provisioner:
         self.is_cached = False
 
     def open(self, *, may_build: bool = True, rebuild: bool = False) -> TensorRTSession:
+        """`rebuild` also times every kernel afresh."""
         cached = self._store.read()
         axes, workspace_mb = self._settings(cached.facts if cached else None)
         if cached is None:
@@ -56,14 +57,14 @@ class Provisioner:
         if not may_build:
             raise BackendError(f"{problem}, and build=False; run edgekit build {self._bundle.name} first")
         _log.info("building %s, because %s", self._bundle.name, problem)
-        return self._build(axes, workspace_mb)
+        return self._build(axes, workspace_mb, b"" if rebuild else self._store.read_timings())
 
     def _settings(self, earlier: PlanFacts | None) -> tuple[dict[str, Sizes], int]:
         asked = {**(earlier.axes if earlier else {}), **self._options.axes}
         workspace_mb = earlier.workspace_mb if earlier else self._gpu.memory_bytes // 4 >> 20
         return axis_ranges(self._bundle.manifest, asked), self._options.workspace_mb or workspace_mb
 
-    def _build(self, axes: dict[str, Sizes], workspace_mb: int) -> TensorRTSession:
+    def _build(self, axes: dict[str, Sizes], workspace_mb: int, timings: bytes) -> TensorRTSession:
         import tensorrt as trt
 
         from edgekit.progress import ProgressDisplay
@@ -75,7 +76,7 @@ class Provisioner:
         graph = network.prepare_network(self._bundle, network.JETPACK_6_OPSET if is_oldest else 1 << 30)
         inputs = self._bundle.manifest.inputs
         shapes = {spec.name: shape_range(spec, axes) for spec in inputs if not spec.is_static}
-        request = builder.Request(graph, shapes, workspace_mb, self._sparse, self._store.read_timings())
+        request = builder.Request(graph, shapes, workspace_mb, self._sparse, timings)
         stage = f"Building the {'' if self._sparse else 'dense '}TensorRT engine (minutes on a Jetson)"
         with ProgressDisplay() as display:
             display(stage, 0, 100)

@@ -1,5 +1,6 @@
 """A plan made ready to run. Any thread may use it."""
 
+import logging
 import threading
 import weakref
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 LANES = 2
 """The host fills one while the GPU works on the other."""
+
+_log = logging.getLogger(__name__)
 
 
 class TensorRTSession:
@@ -258,5 +261,8 @@ class _Runner:
 
 
 def _close(runner: _Runner, lock: threading.Lock) -> None:
-    with lock, runner.gpu.current():
-        runner.close()
+    try:
+        with lock, runner.gpu.current():
+            runner.close()
+    except CudaError as error:  # After a fork, or a fault that the caller has already heard of.
+        _log.warning("cannot free the engine: %s", error)

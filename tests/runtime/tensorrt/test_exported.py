@@ -106,8 +106,6 @@ def test_it_builds_and_convolutions_take_the_graphs_precision(rtx, exported, kin
     }
 
 
-@pytest.mark.tensorrt
-@pytest.mark.parametrize("board", ["real"], indirect=True)
 @pytest.mark.parametrize("kind", [*KINDS, *FURTHER])
 def test_it_passes_its_checks_on_the_board(board, exported, kind):
     assert open_bundle(exported(kind)).checks()

@@ -10,8 +10,11 @@ import pytest
 
 import edgekit
 from edgekit import BackendError, InputError, TensorRTOptions
-from edgekit.bundle import compare_output
+from edgekit.bundle import compare_output, open_bundle
 from edgekit.data import synthetic_inputs
+from edgekit.runtime.cuda.gpu import open_gpu
+from edgekit.runtime.cuda.graphs import Graph
+from edgekit.runtime.tensorrt import open_session
 from edgekit.runtime.tensorrt.session import LANES
 from tests.support.boards import GpuArray
 from tests.support.bundles import STEPS, save_bundle
@@ -49,6 +52,15 @@ def test_a_sparse_int8_network_agrees_with_onnx_runtime(board, load, cuda_graph)
         results = [engine.run(feed)["y"] for feed in feeds]
     expected = [run_unoptimised(model, feed)["y"] for feed in feeds]
     assert compare_output(np.concatenate(expected), np.concatenate(results)).error < 0.05
+
+
+def test_calls_are_replayed_as_a_cuda_graph(board, load, monkeypatch):
+    with load(int8_classifier()) as engine:
+        feed, launches, launch = synthetic_inputs(engine.inputs, STEPS), [], Graph.launch
+        monkeypatch.setattr(Graph, "launch", lambda *arguments: launches.append(launch(*arguments)))
+        for _ in range(3):
+            engine.run(feed)
+    assert len(launches) == 3
 
 
 def test_threads_share_an_engine(board, load):
@@ -131,9 +143,6 @@ def test_an_output_may_take_its_shape_from_the_data(board, load):
 
 
 def test_layers_are_timed(board, tmp_path):
-    from edgekit.bundle import open_bundle
-    from edgekit.runtime.tensorrt import open_session
-
     bundle = open_bundle(save_bundle(tmp_path / "net.edgekit", int8_classifier()))
     session = open_session(bundle, threads=1, cache_dir=tmp_path)
     inputs = list(synthetic_inputs(bundle.manifest.inputs).values())
@@ -305,6 +314,15 @@ class TestTheStandInNotices:
         gc.collect()
         for table in (driver.faults, driver.graphs, driver.blocks, driver.events, driver.streams):
             table.clear()
+
+    def test_a_use_after_free(self, world, driver, load):
+        x, state = pair(0)
+        with load(accumulator()) as engine, GpuArray(x) as array:
+            call = engine.submit(array, state)
+            with pytest.raises(AssertionError, match="queued work uses"), open_gpu().current():
+                open_gpu().call("cuMemFree", array.address)
+            call.wait()
+        driver.faults.clear()
 
     def test_a_leak(self, world, driver, load, monkeypatch):
         monkeypatch.setattr("edgekit.runtime.cuda.memory.DeviceMemory.close", lambda self: None)
