@@ -19,7 +19,7 @@ def _cautions(result: Result, sensor: SensorFacts | None) -> Iterator[str]:
     if result.layer_pass_call_ms:
         share = sum(layer.ms for layer in result.layers) / result.layer_pass_call_ms
         if share < 1 - _LAYER_SUM_TOLERANCE:
-            yield f"the layers are {share:.0%} of a call; the rest is checking, copying and launching"
+            yield f"the layers are {share:.0%} of a call; the rest is copies, launches or waits for a core"
         elif share > 1 + _LAYER_SUM_TOLERANCE:
             yield f"the layers add up to {share:.0%} of a call, because timing each one slows it"
     if result.conditions.throttled_by:

@@ -11,10 +11,10 @@ from edgekit.profiling.figures import BATCHES, pacing_of, speedup, timing_of
 from edgekit.profiling.layers import arithmetic_mj, time_layers
 from edgekit.profiling.recorder import Recorder
 from edgekit.profiling.recording import Recording, TimedState, Window, conditions_of
-from edgekit.profiling.records import Comparison, Energy, LayerTime, Result, Startup
+from edgekit.profiling.records import Comparison, Energy, LayerTime, Result
 from edgekit.profiling.report import Report
 from edgekit.profiling.settling import idle_window, settled_window
-from edgekit.profiling.startup import startup_here, startup_in_new_process
+from edgekit.profiling.startup import startup_in_new_process
 from edgekit.profiling.subjects import File, Inputs, Models, Subject, by_name
 from edgekit.profiling.sysfs import ROOT
 from edgekit.profiling.timer import CallLog, Latency, time_calls
@@ -69,7 +69,8 @@ def profile(
 
         passes = _Passes(subjects, recorder, seconds, rate_hz, progress)
         for subject in subjects:
-            passes.start(subject, in_new_process=subject.engine is not named[subject.name])
+            if not isinstance(named[subject.name], Engine):
+                passes.start_anew(subject)
         passes.time_calls()
         if recorder.sensor:
             passes.meter()
@@ -99,7 +100,7 @@ class _Passes:
     ) -> None:
         self._subjects, self._recorder, self._progress = subjects, recorder, progress
         self._seconds, self._rate_hz = seconds, rate_hz
-        self._startups: dict[Subject, Startup] = {}
+        self._startups = {subject: subject.startup for subject in subjects}
         self._latencies: dict[Subject, Latency] = {}
         self._states: dict[Subject, list[TimedState]] = {subject: [] for subject in subjects}
         self._idle: Window | None = None
@@ -107,13 +108,11 @@ class _Passes:
         self._layers: dict[Subject, tuple[tuple[LayerTime, ...], float]] = {}
         self._notes: list[str] = []
 
-    def start(self, subject: Subject, *, in_new_process: bool) -> None:
-        self._startups[subject] = startup_here(subject.engine, subject.inputs)
-        if in_new_process:
-            try:
-                self._startups[subject] = startup_in_new_process(subject.engine, subject.inputs)
-            except BackendError as error:
-                self._notes.append(f"{subject.name} did not start in a process of its own: {error}")
+    def start_anew(self, subject: Subject) -> None:
+        try:
+            self._startups[subject] = startup_in_new_process(subject.engine, subject.inputs)
+        except BackendError as error:
+            self._notes.append(f"{subject.name} did not start in a process of its own: {error}")
 
     def time_calls(self) -> None:
         """With no sampler running, whose wake-ups would be the tail of a small model's latency."""
@@ -173,7 +172,7 @@ class _Passes:
             energy=energy,
             estimated_arithmetic_mj=arithmetic_mj(layers),
             budget=supply.against(energy),
-            conditions=conditions_of(states, is_one_run=len(self._subjects) == 1 and not window),
+            conditions=conditions_of(states, is_one_run=False),
             layers=layers,
             layer_pass_call_ms=call_ms,
             comparison=None if subject is self._subjects[0] else self._comparison(subject, recording),

@@ -17,7 +17,8 @@ from edgekit.profiling.recording import Recording, TimedState, Window
 from edgekit.profiling.records import SensorFacts
 from edgekit.profiling.timer import Latency
 
-POWER_INTERVAL_S = 0.05
+POWER_INTERVAL_S = 0.0473
+"""Not round, or the readings would always catch a 10 or 20 Hz loop at the same point of its cycle."""
 STATE_INTERVAL_S = 1.0
 SENSOR_CHOICES = ("auto", *SENSORS, "none")
 

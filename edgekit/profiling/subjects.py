@@ -12,8 +12,9 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import Manifest, open_bundle
 from edgekit.data import open_inputs, synthetic_inputs
-from edgekit.errors import EdgekitError, InputError
-from edgekit.profiling.records import ModelFacts
+from edgekit.errors import BackendError, EdgekitError, InputError
+from edgekit.profiling.records import ModelFacts, Startup
+from edgekit.profiling.startup import startup_here
 from edgekit.runtime import Engine
 
 File: TypeAlias = str | PathLike[str]
@@ -28,10 +29,20 @@ class Subject:
     engine: Engine
     inputs: Mapping[str, Array]
     manifest: Manifest
+    startup: Startup
 
     @classmethod
     def of(cls, name: str, engine: Engine, inputs: Inputs) -> "Subject":
-        return cls(name, engine, _arrays(engine, inputs), _with_layers(engine))
+        """Makes the first call, which shows whether the inputs will do."""
+        arrays = _arrays(engine, inputs)
+        try:
+            startup = startup_here(engine, arrays)
+        except BackendError as error:
+            cure = (
+                "; synthetic inputs may not suit it, so give real ones with --input" if inputs is None else ""
+            )
+            raise BackendError(f"cannot profile {name}: {error}{cure}") from error
+        return cls(name, engine, arrays, _with_layers(engine), startup)
 
     def call(self) -> Callable[[], object]:
         """As a user's loop calls it, so that nothing of ours is inside the timer."""
