@@ -11,7 +11,7 @@ import typer
 
 import edgekit
 from benchmarks import peers
-from benchmarks.accuracy import accuracies
+from benchmarks.accuracy import accuracies, kept_outputs, outputs_on
 from benchmarks.machine import describe, peak_gmacs
 from edgekit.bundle import Manifest, open_bundle
 from edgekit.data import open_dataset, synthetic_inputs
@@ -35,12 +35,11 @@ def main(
     backend: str = "auto",
     openvino: Annotated[bool, typer.Option(help="Whether OpenVINO takes part.")] = True,
     seconds: Annotated[float, typer.Option(help="Of timing, for each contender.")] = 3.0,
+    rounds: int = 10,
     work: Annotated[Path, typer.Option(help="Where the peers' models are kept.")] = Path("build/peers"),
 ) -> None:
     manifest = open_bundle(bundles[0]).manifest
-    source = _float_model(
-        model, manifest, work / hashlib.sha256(f"{model} {calib}".encode()).hexdigest()[:16]
-    )
+    source = _float_model(model, manifest, work / _digest(f"{model} {calib}"))
     rivals = peers.float_peers(source)[: 1 + openvino]
     if calib is not None:
         data = open_dataset(calib, manifest.inputs, manifest.preprocessing).shuffled()
@@ -53,9 +52,14 @@ def main(
     usual = synthetic_inputs(manifest.inputs, manifest.preprocessing)
     scores: dict[str, str] = {}
     if val is not None:
-        runners = {peer.name: peer.open(peer.path, usual, 1) for peer in rivals}
-        runners |= {path.name: _as_runner(edgekit.load(path, backend, 1)) for path in bundles}
-        scores = accuracies(runners, open_dataset(val, manifest.inputs, manifest.preprocessing))
+        held_out, outputs = open_dataset(val, manifest.inputs, manifest.preprocessing), {}
+        for peer in rivals:
+            kept = source.with_name(f"{peer.name} {_digest(val)}.npz")
+            outputs[peer.name] = kept_outputs(kept, held_out, peer.open(peer.path, usual, 1))
+        for path in bundles:
+            with edgekit.load(path, backend) as engine:
+                outputs[path.name] = outputs_on(held_out, _as_runner(engine))
+        scores = accuracies(outputs, held_out)
 
     sizes = None if shape is None else tuple(map(int, shape.split(",")))
     feed = {name: array if sizes is None else np.resize(array, sizes) for name, array in usual.items()}
@@ -66,7 +70,7 @@ def main(
             peer.name: functools.partial(peer.open(peer.path, feed, count), feed) for peer in rivals
         }
         calls |= {name: functools.partial(engine, *feed.values()) for name, engine in engines.items()}
-        latencies = time_calls(calls, seconds=seconds, rounds=10, pause_s=0.15)
+        latencies = time_calls(calls, seconds=seconds, rounds=rounds, pause_s=0.15)
         fastest = min(latencies[peer.name].p50_ms for peer in rivals)
         print(f"\n{f'{count} thread(s)':42}{'p50 ms':>9}{'p99 ms':>9}{'speed':>8}")
         for name, latency in latencies.items():
@@ -77,6 +81,10 @@ def main(
             )
         for engine in engines.values():
             engine.close()
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(str(key).encode()).hexdigest()[:16]
 
 
 def _float_model(model: str, manifest: Manifest, folder: Path) -> Path:

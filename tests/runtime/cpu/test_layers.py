@@ -139,6 +139,12 @@ def test_layer_norm_and_softmax(isa, channels):
     as_floats(net, net.node("Softmax", net.exact_conv(2, channels, 3, 5), axis=1), isa)
 
 
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_mean_of_each_image(isa, keepdims):
+    net = Network()
+    as_floats(net, net.node("ReduceMean", net.exact_conv(2, 20, 3, 5), [-1, 2], keepdims=keepdims), isa)
+
+
 def test_squeeze_and_excite(isa):
     net = Network()
     source = net.exact_conv(2, 40, 6, 5)

@@ -27,6 +27,7 @@ _RULES: dict[str, Rule] = {
     "MaxPool": pools.max_pool,
     "AveragePool": pools.average_pool,
     "GlobalAveragePool": pools.global_average_pool,
+    "ReduceMean": pools.mean,
     "Concat": channels.concatenate,
     "Split": channels.split,
     "Slice": channels.slice_channels,

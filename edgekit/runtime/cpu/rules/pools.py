@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, operand
+from edgekit.graph.nodes import attribute, constant, operand, optional_operand
 from edgekit.kernels.layout import Encoding
 from edgekit.kernels.pooling import ImageSum, MaxPool
 from edgekit.runtime.cpu.expression import Expression, bounds_of
@@ -49,6 +49,14 @@ def average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
     return Tensor(view, sums.scaled(1 / math.prod(window.size)), (node,))
 
 
+def mean(lowering: Lowering, node: ir.Node) -> Tensor:
+    rank, given = len(lowering.shape(operand(node, 0))), constant(optional_operand(node, 1))
+    axes = attribute(node, "axes", []) if given is None else given.tolist()
+    if rank < 3 or sorted(axis % rank for axis in axes) != list(range(2, rank)):
+        raise UnsupportedError("it is not over the whole of each image")
+    return global_average_pool(lowering, node)
+
+
 def global_average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
     source = lowering.stored(operand(node, 0), planar=True)
     shape, buffer = source.view.shape, source.buffer
@@ -57,5 +65,5 @@ def global_average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
         raise UnsupportedError("its sums could overflow 32 bits")
     low, high = (end * count for end in bounds_of(buffer))
     sums = Producer([buffer], lambda epilogue: (ImageSum(buffer.layout, epilogue), [buffer]), low, high)
-    view = View((*shape[:2], *(1 for _ in shape[2:])), planar=True)
+    view = View(lowering.shape(node.outputs[0]), planar=True)
     return Tensor(view, Expression.of(sums).scaled(source.scale / count), (node,))
