@@ -42,7 +42,7 @@ def test_loading_needs_no_torch_and_a_cached_load_no_onnx(tmp_path, backend):
     assert "onnx_ir" in first
     assert not first & FOR_EXPORT
     assert not cached & {*FOR_EXPORT, "onnx", "onnx_ir"}
-    assert not cached & {"cuda.bindings", "edgekit.runtime.cuda"} or "tensorrt" in cached
+    assert not cached & {"cuda.bindings", "edgekit.runtime.tensorrt"} or "tensorrt" in cached
 
 
 def test_a_missing_extra_is_named():

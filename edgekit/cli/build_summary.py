@@ -29,6 +29,11 @@ class Comparison:
     def speedup(self) -> float:
         return self.dense.p50_ms / self.sparse.p50_ms
 
+    @property
+    def is_clear_gain(self) -> bool:
+        """Beyond the chance in a build, and beyond the jitter of the calls."""
+        return self.speedup >= LEAST_GAIN and self.sparse.percentile_ms(75) < self.dense.percentile_ms(25)
+
 
 @dataclass(frozen=True)
 class BuildSummary:
@@ -113,7 +118,7 @@ class BuildSummary:
         if self._helped(comparison):
             verdict = f"sparsity helped: {comparison.speedup:.2f} times as fast"
         else:
-            verdict = f"sparsity did not help ({comparison.speedup:.2f} times as fast)"
+            verdict = f"sparsity did not help measurably ({comparison.speedup:.2f} times as fast)"
             if self.manifest.sparse_share:
                 verdict += "; export with --target orin, or without --sparse24, to keep more accuracy"
         paid = (
@@ -126,7 +131,7 @@ class BuildSummary:
     def _helped(self, comparison: Comparison) -> bool:
         """With no sparse kernel in the engine, any difference is chance."""
         layers = self.plan.facts.layers if self.plan else ()
-        return comparison.speedup >= LEAST_GAIN and any(layer.chosen is not False for layer in layers)
+        return comparison.is_clear_gain and any(layer.chosen is not False for layer in layers)
 
 
 def _layer_row(layer: LayerTactic) -> tuple[str, ...]:

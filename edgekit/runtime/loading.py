@@ -1,9 +1,11 @@
 """From a file to a checked engine, on the first of the wanted backends that works."""
 
 import logging
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,6 @@ from edgekit.runtime.cache import cache_folder
 from edgekit.runtime.check import check_engine, check_graph
 from edgekit.runtime.engine import Engine
 from edgekit.runtime.jetson import is_jetson
-from edgekit.runtime.tensorrt.installation import is_installed
 from edgekit.runtime.threads import default_threads
 
 if TYPE_CHECKING:
@@ -112,7 +113,8 @@ def _no_fallback(bundle: Bundle, error: BackendError) -> BackendError:
 
 def _auto_backends() -> list[str]:
     """On most machines, that there is no TensorRT is no news."""
-    return [name for name in BACKENDS if name != "tensorrt" or is_jetson() or is_installed()]
+    is_expected = is_jetson() or sys.modules.get("tensorrt") or find_spec("tensorrt")
+    return [name for name in BACKENDS if is_expected or name != "tensorrt"]
 
 
 def _named_backends(backend: str | Sequence[str]) -> list[str]:

@@ -62,13 +62,18 @@ def test_each_layer_says_whether_it_is_sparse_and_why_not(world, edgekit, net):
 
 @pytest.mark.parametrize(
     ("declined", "dense_ms", "verdict"),
-    [((), 1.2, "helped: 1.20 times"), ((), 1.01, "did not help"), (("inner", "outer"), 1.2, "did not help")],
+    [
+        ((), [1.2] * 3, "helped: 1.20 times"),
+        ((), [1.01] * 3, "did not help"),
+        ((), [0.6, 1.2, 1.8], "did not help"),
+        (("inner", "outer"), [1.2] * 3, "did not help"),
+    ],
 )
 def test_the_verdict_needs_a_gain_and_a_sparse_kernel(
     world, edgekit, net, monkeypatch, declined, dense_ms, verdict
 ):
     world.declined = declined
-    times = {"sparse": Latency(np.ones(3)), "dense": Latency(np.full(3, dense_ms))}
+    times = {"sparse": Latency(np.ones(3)), "dense": Latency(np.array(dense_ms))}
     monkeypatch.setattr("edgekit.cli.building.time_calls", lambda *_, **__: times)
     out = edgekit("build", net, "--compare").out
     assert f"sparsity {verdict}" in out

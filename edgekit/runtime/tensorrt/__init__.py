@@ -1,4 +1,4 @@
-"""The `tensorrt` backend. Every "auto" load imports this file, so the rest is imported only when it runs."""
+"""The `tensorrt` backend. TensorRT, CUDA and onnx are each imported only when they are needed."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

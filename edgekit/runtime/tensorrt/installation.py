@@ -1,16 +1,11 @@
 """Whether TensorRT can be used here, and if not, how to mend that."""
 
 import sys
-from importlib.util import find_spec
 
 from edgekit.errors import BackendError
 from edgekit.runtime import jetson
 
 LEAST_VERSION = (10, 3)
-
-
-def is_installed() -> bool:
-    return sys.modules.get("tensorrt") is not None or find_spec("tensorrt") is not None
 
 
 def unavailable_reason() -> str | None:
