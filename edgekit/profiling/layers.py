@@ -12,7 +12,7 @@ from edgekit.profiling.subjects import Subject
 from edgekit.profiling.timer import CallLog
 from edgekit.runtime.session import Placement
 
-_MOST_RUNS = 200
+_MOST_RUNS_IN_A_TURN = 100
 
 # What edgekit's kernels, ONNX Runtime's and TensorRT's tactics say of themselves in their names.
 _SPARSE_KERNEL = re.compile(r"2:4|sparse|sptensor", re.IGNORECASE)
@@ -22,20 +22,38 @@ _PRECISIONS = {"int8": r"int8|i8", "fp16": r"fp16|f16|_h\d+", "fp32": r"float|fp
 _PICOJOULES_PER_MAC = {"int8": 0.23, "fp16": 1.5, "fp32": 4.6}
 
 
-def time_layers(subject: Subject, seconds: float) -> tuple[tuple[LayerTime, ...], float]:
-    """With the milliseconds of a whole call. The two take turns, so that they can be compared."""
-    runs: list[list[tuple[Placement, float]]] = []
-    whole, deadline = CallLog(), clock.now() + seconds
-    while len(runs) < 2 or (clock.now() < deadline and len(runs) < _MOST_RUNS):
-        start = clock.now()
-        runs.append(subject.engine.time_layers(subject.inputs))
-        whole.take_turn(subject.call(), min(clock.now() - start, seconds) / 2)
-    medians = np.median([[step_s for _, step_s in run] for run in runs], axis=0)
-    by_name = {layer.name: layer for layer in subject.manifest.layers}
-    steps = zip(runs[0], medians, strict=True)
-    return tuple(
-        _layer_time(step, 1e3 * median, by_name) for (step, _), median in steps
-    ), whole.latency().p50_ms
+class LayerLog:
+    """Runs with layer timers alternate with whole calls, so that the two can be compared."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._steps: list[Placement] = []
+        self._runs: list[list[float]] = []
+        self._whole = CallLog()
+
+    def take_turn(self, seconds: float) -> None:
+        engine, inputs, call = self._subject.engine, self._subject.inputs, self._subject.call()
+        call()  # Refills the caches after another model's turn.
+        deadline = clock.now() + seconds
+        for _ in range(_MOST_RUNS_IN_A_TURN):
+            start = clock.now()
+            timings = engine.time_layers(inputs)
+            self._whole.take_turn(call, min(clock.now() - start, seconds) / 2)
+            steps = [step for step, _ in timings]
+            if steps != self._steps:  # Control flow, or a backend's own tuning, has changed the kernels.
+                self._steps, self._runs = steps, []
+            self._runs.append([step_s for _, step_s in timings])
+            if clock.now() >= deadline:
+                return
+
+    @property
+    def call_ms(self) -> float:
+        return self._whole.latency().p50_ms
+
+    def layers(self) -> tuple[LayerTime, ...]:
+        stored = {layer.name: layer for layer in self._subject.manifest.layers}
+        medians_ms = 1e3 * np.median(self._runs, axis=0)
+        return tuple(_layer_time(step, ms, stored) for step, ms in zip(self._steps, medians_ms, strict=True))
 
 
 def arithmetic_mj(layers: Sequence[LayerTime]) -> float | None:

@@ -8,10 +8,10 @@ from edgekit.errors import BackendError
 from edgekit.profiling.baseline import Baseline
 from edgekit.profiling.budget import Supply, require_positive
 from edgekit.profiling.figures import BATCHES, pacing_of, speedup, timing_of
-from edgekit.profiling.layers import arithmetic_mj, time_layers
+from edgekit.profiling.layers import LayerLog, arithmetic_mj
 from edgekit.profiling.recorder import Recorder
 from edgekit.profiling.recording import Recording, TimedState, Window, conditions_of
-from edgekit.profiling.records import Comparison, Energy, LayerTime, Result
+from edgekit.profiling.records import Comparison, Energy, Result
 from edgekit.profiling.report import Report
 from edgekit.profiling.settling import idle_window, settled_window
 from edgekit.profiling.startup import startup_in_new_process
@@ -22,7 +22,8 @@ from edgekit.runtime import Engine, load
 
 _GPU_BACKENDS = {"tensorrt", "cuda"}
 _WARMUP_SHARE, _MOST_WARMUP_S = 0.2, 2.0
-_LAYER_SHARE, _MOST_LAYER_S = 0.3, 2.0
+_LAYER_SHARE, _MOST_LAYER_S = 0.5, 3.0
+_LAYER_ROUNDS = 3
 
 
 def profile(
@@ -105,7 +106,7 @@ class _Passes:
         self._states: dict[Subject, list[TimedState]] = {subject: [] for subject in subjects}
         self._idle: Window | None = None
         self._windows: dict[Subject, Window] = {}
-        self._layers: dict[Subject, tuple[tuple[LayerTime, ...], float]] = {}
+        self._layer_logs: dict[Subject, LayerLog] = {}
         self._notes: list[str] = []
 
     def start_anew(self, subject: Subject) -> None:
@@ -138,12 +139,14 @@ class _Passes:
 
     def time_layers(self) -> None:
         self._progress("Timing layers")
-        seconds = min(_LAYER_SHARE * self._seconds, _MOST_LAYER_S)
-        for subject in self._subjects:
-            try:
-                self._layers[subject] = time_layers(subject, seconds)
-            except BackendError as error:
-                self._notes.append(f"The layers of {subject.name} were not timed: {error}")
+        self._layer_logs = {subject: LayerLog(subject) for subject in self._subjects}
+        for _ in range(_LAYER_ROUNDS):
+            for subject, log in list(self._layer_logs.items()):
+                try:
+                    log.take_turn(min(_LAYER_SHARE * self._seconds, _MOST_LAYER_S) / _LAYER_ROUNDS)
+                except BackendError as error:
+                    del self._layer_logs[subject]
+                    self._notes.append(f"The layers of {subject.name} were not timed: {error}")
 
     def report(self, supply: Supply) -> Report:
         windows = [self._idle, *self._windows.values()] if self._idle else []
@@ -160,7 +163,8 @@ class _Passes:
 
     def _result(self, subject: Subject, recording: Recording, supply: Supply) -> Result:
         latency, window = self._latencies[subject], self._windows.get(subject)
-        layers, call_ms = self._layers.get(subject, ((), None))
+        layer_log = self._layer_logs.get(subject)
+        layers = layer_log.layers() if layer_log else ()
         energy = self._energy(subject, recording)
         states = self._states[subject] + (recording.states_in(window) if window else [])
         return Result(
@@ -174,7 +178,7 @@ class _Passes:
             budget=supply.against(energy),
             conditions=conditions_of(states, is_one_run=False),
             layers=layers,
-            layer_pass_call_ms=call_ms,
+            layer_pass_call_ms=layer_log.call_ms if layer_log else None,
             comparison=None if subject is self._subjects[0] else self._comparison(subject, recording),
         )
 

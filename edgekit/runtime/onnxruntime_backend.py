@@ -23,7 +23,7 @@ REWRITE_VERSION = 2
 """Part of the cache key. Raise it when `onnxruntime_rewrite` changes what it writes."""
 
 _FATAL_ONLY = 4  # Errors arrive as exceptions, and would otherwise be printed too.
-_PROFILED_SECONDS = 1.0
+_PROFILED_SECONDS = 0.4
 _LEAST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 5, 50
 
 
