@@ -11,6 +11,7 @@ FORMAT_VERSION = 1
 GREATEST_SIDE = 16384
 
 Side: TypeAlias = Annotated[int, Field(ge=1, le=GREATEST_SIDE)]
+BoxFormat: TypeAlias = Literal["yolo", "yolov5", "end2end", "ssd", "detr", "rtdetr"]
 
 
 class Preprocessing(Record):
@@ -106,16 +107,23 @@ class Manifest(Record):
     outputs: Annotated[tuple[TensorSpec, ...], Field(min_length=1)]
     preprocessing: Preprocessing | None = None
     class_names: tuple[str, ...] = ()
+    box_format: BoxFormat | None = None
+    """For a detector, how its outputs hold the boxes."""
+    state: dict[str, str] = Field(default_factory=dict)
+    """For each input that is recurrent state, the output that feeds it in the next call."""
     layers: tuple[LayerRecord, ...] = ()
     accuracy: Accuracy | None = None
     tolerances: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """For each output, the greatest `compare_runs` error that a right engine shows on the check inputs."""
 
     @model_validator(mode="after")
-    def _names_are_unique(self) -> "Manifest":
+    def _names_are_sound(self) -> "Manifest":
         for specs in (self.inputs, self.outputs):
             if len({spec.name for spec in specs}) != len(specs):
                 raise ValueError("two inputs or two outputs have the same name")
+        inputs, outputs = ({spec.name for spec in specs} for specs in (self.inputs, self.outputs))
+        if not (self.state.keys() <= inputs and set(self.state.values()) <= outputs):
+            raise ValueError("the state names an input or an output that the model does not have")
         return self
 
     @property

@@ -30,15 +30,38 @@ def _size(text: str) -> dict[str, int]:
     return {"height": int(sides[0]), "width": int(sides[-1])}
 
 
+def _shapes(texts: list[str]) -> list[tuple[int, ...]] | dict[str, tuple[int, ...]]:
+    names = [text.rpartition("=")[0] for text in texts]
+    sizes = [text.rpartition("=")[2].lower().split("x") for text in texts]
+    if any(names) != all(names or [""]) or not all(
+        size.isdecimal() and int(size) for s in sizes for size in s
+    ):
+        raise typer.BadParameter("give 1x3x224x224, or NAME=1x3x224x224 each time", param_hint="--shape")
+    shapes = [tuple(map(int, shape)) for shape in sizes]
+    return dict(zip(names, shapes, strict=True)) if any(names) else shapes
+
+
+def _feeds(texts: list[str]) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise typer.BadParameter("give INPUT=OUTPUT, such as h_in=h_out", param_hint="--state")
+    return dict(text.split("=", 1) for text in texts)
+
+
 def export(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, or timm:NAME.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="An .onnx or .pt2 file, timm:NAME, hf:NAME, file.py:factory, or a torch file.",
+        ),
+    ],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="OUT.edgekit", help="By default, the model's name, here."),
     ] = None,
     sparse24: Annotated[bool, typer.Option("--sparse24", help="Prune to the 2:4 pattern.")] = False,
     calib: Annotated[
-        Path | None, typer.Option(metavar="DATA", help="Typical inputs: a folder of images, .npy or .npz.")
+        Path | None, typer.Option(metavar="DATA", help="Typical inputs: images, a video, .npy or .npz.")
     ] = None,
     val: Annotated[
         Path | None,
@@ -52,7 +75,7 @@ def export(
         Literal["any", "orin", "cpu"], typer.Option(help="What to prune for. Any bundle runs anywhere.")
     ] = "any",
     max_drop: Annotated[
-        float, typer.Option(min=0, metavar="POINTS", help="The top-1 accuracy that may be lost.")
+        float, typer.Option(min=0, metavar="POINTS", help="The top-1, mAP or --metric that may be lost.")
     ] = 2.0,
     max_error: Annotated[
         float, typer.Option(min=0, metavar="FRACTION", help="The relative error allowed in other outputs.")
@@ -60,6 +83,31 @@ def export(
     min_sparse: Annotated[
         float, typer.Option(min=0, max=1, metavar="SHARE", help="Fail if fewer multiply-adds would be 2:4.")
     ] = 0.0,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A state dict for file.py:factory or timm:NAME.")
+    ] = None,
+    trust_pickle: Annotated[
+        bool, typer.Option("--trust-pickle", help="Open a TorchScript or pickled module, which can run code.")
+    ] = False,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]1x3x224x224", help="Fix an input's free axes. Repeat for each input."),
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Your own score, held to --max-drop.")
+    ] = None,
+    detector: Annotated[
+        Literal["yolo", "yolov5", "end2end", "ssd", "detr", "rtdetr"] | None,
+        typer.Option(metavar="FORMAT", help="How boxes come: yolo, yolov5, end2end, ssd, detr or rtdetr."),
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="INPUT=OUTPUT", help="Recurrent state: the output that feeds an input."),
+    ] = None,
+    uint8_input: Annotated[
+        bool,
+        typer.Option("--uint8-input", help="Pictures: the engine takes BGR frames and scales them itself."),
+    ] = False,
     size: Annotated[
         Any, typer.Option(parser=_size, metavar="HxW", help="Pictures: by default, the input's own size.")
     ] = None,
@@ -108,6 +156,7 @@ def export(
         "std": std,
         **(size or {}),
     }
+    shapes, feeds = _shapes(shape or []), _feeds(state or [])
     from edgekit import export_model
     from edgekit.cli.export_summary import print_summary
 
@@ -124,11 +173,19 @@ def export(
             max_error=max_error,
             min_sparse=min_sparse,
             preprocessing={name: value for name, value in steps.items() if value is not None} or None,
+            weights=weights,
+            trust_pickle=trust_pickle,
+            shapes=shapes,
+            metric=metric,
+            detector=detector,
+            state=feeds or None,
+            uint8_input=uint8_input,
             progress=True,
         )
     print_summary(report, as_json, build=build)
 
 
 def _default_output(model: str) -> Path:
-    name = Path(model.rpartition(":")[2]).name.removesuffix(".onnx")
+    last = Path(model.rpartition(":")[2])
+    name = last.name if model.startswith(("timm:", "hf:")) else last.stem
     return Path(f"{name}.edgekit")

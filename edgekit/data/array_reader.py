@@ -16,6 +16,7 @@ class ArrayReader:
     """Samples lie along the first axis. Each may have a batch axis of its own, or not."""
 
     has_views = False
+    is_ordered = False
 
     def __init__(self, name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> None:
         self.name = name

@@ -22,10 +22,12 @@ class Sample:
 
 
 class Reader(Protocol):
-    """Image files or array rows."""
+    """Image files, video frames or array rows."""
 
     name: str
     has_views: bool
+    is_ordered: bool
+    """Whether the samples follow one another in time."""
     copies: int
     sources: Sequence[str]
     labels: Sequence[int] | None
@@ -42,7 +44,7 @@ class _Remembering:
 
     def __init__(self, reader: Reader, max_bytes: int) -> None:
         self.name, self.has_views, self.copies = reader.name, reader.has_views, reader.copies
-        self.sources, self.labels = reader.sources, reader.labels
+        self.sources, self.labels, self.is_ordered = reader.sources, reader.labels, reader.is_ordered
         self._reader = reader
         self._room = max_bytes
         self._kept: dict[tuple[int, int], dict[str, Array]] = {}
@@ -109,10 +111,18 @@ class Dataset:
         return self.select(np.random.default_rng(seed).permutation(len(self)))
 
     def split(self, held_out: int, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """The rest, and the samples of `held_out` random sources. No source is on both sides."""
+        """The rest, and the samples of `held_out` random sources. No source is on both sides.
+
+        A recording gives its last samples, since random ones would each have a near twin on the other side.
+        """
         indices = np.array([index for index, _ in self.entries])
-        is_held = np.isin(indices, np.random.default_rng(seed).permutation(np.unique(indices))[:held_out])
+        sources = np.unique(indices)
+        order = sources[::-1] if self.reader.is_ordered else np.random.default_rng(seed).permutation(sources)
+        is_held = np.isin(indices, order[:held_out])
         return self.select(np.flatnonzero(~is_held)), self.select(np.flatnonzero(is_held))
+
+    def without_crops(self) -> "Dataset":
+        return replace(self, entries=tuple(entry for entry in self.entries if not entry[1]))
 
     def with_crops(self, count: int) -> "Dataset":
         """Adds seeded random crops of the pictures, in turn, up to `count` samples. Arrays gain nothing."""

@@ -21,6 +21,7 @@ class ImageReader:
     """Reads one image file, or all that are under a folder."""
 
     has_views = True
+    is_ordered = False
 
     def __init__(
         self,

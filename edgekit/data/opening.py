@@ -14,6 +14,7 @@ from edgekit.data.array_reader import ArrayReader, arrays_for_inputs
 from edgekit.data.dataset import Dataset
 from edgekit.data.image_reader import ImageReader
 from edgekit.data.images import is_image_name
+from edgekit.data.video_reader import VIDEO_SUFFIXES, VideoReader
 from edgekit.errors import DataError
 
 Data: TypeAlias = "str | PathLike[str] | Array | Mapping[str, Array]"
@@ -25,7 +26,7 @@ def open_dataset(
     preprocessing: Preprocessing | None = None,
     class_names: Sequence[str] = (),
 ) -> Dataset:
-    """Opens a folder of images, one image, an .npy or .npz file, or arrays in memory."""
+    """Opens a folder of images, one image, a video, an .npy or .npz file, or arrays in memory."""
     if not isinstance(data, str | PathLike):
         named = data if isinstance(data, Mapping) else {UNNAMED: data}
         try:
@@ -40,7 +41,9 @@ def open_dataset(
         return Dataset.of(ImageReader(path, inputs, preprocessing, class_names))
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return Dataset.of(ArrayReader(str(path), map_arrays(path), inputs))
-    raise DataError(f"{path} is not a folder of images, an image, or an .npy or .npz file")
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return Dataset.of(VideoReader(path, inputs, preprocessing))
+    raise DataError(f"{path} is not a folder of images, an image, a video, or an .npy or .npz file")
 
 
 def open_inputs(

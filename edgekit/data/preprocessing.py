@@ -13,6 +13,8 @@ from edgekit.errors import DataError
 
 Picture: TypeAlias = "Array | Image.Image | str | PathLike[str]"
 ColorOrder: TypeAlias = Literal["bgr", "rgb"]
+Size: TypeAlias = tuple[int, int]
+"""Across, then down."""
 
 MAX_CROP_ELONGATION = 100
 """A crop resizes the whole picture first, which for a sliver would take gigabytes."""
@@ -22,7 +24,7 @@ def preprocess(
     picture: Picture, steps: Preprocessing, *, order: ColorOrder = "bgr", dtype: str = "float32"
 ) -> Array:
     """Returns a batch of one. `order` is that of an array's channels; OpenCV's frames are "bgr"."""
-    image = _fit(_as_image(picture, order), steps)
+    image = _fit(as_image(picture, order), steps)
     pixels = np.asarray(image.convert("L"))[..., None] if steps.color == "gray" else np.asarray(image)
     if steps.color == "bgr":
         pixels = pixels[..., ::-1]
@@ -37,7 +39,7 @@ def preprocess(
     return np.ascontiguousarray(values if steps.layout == "nchw" else values.transpose(1, 2, 0), dtype)[None]
 
 
-def _as_image(picture: Picture, order: ColorOrder) -> Image.Image:
+def as_image(picture: Picture, order: ColorOrder) -> Image.Image:
     if isinstance(picture, str | PathLike):
         return read_image(picture)
     if isinstance(picture, Image.Image):
@@ -60,32 +62,30 @@ def _as_image(picture: Picture, order: ColorOrder) -> Image.Image:
     return Image.frombytes("RGB", (width, height), picture.tobytes(), "raw", packing)
 
 
-def _fit(image: Image.Image, steps: Preprocessing) -> Image.Image:
-    resample = Image.Resampling[steps.interpolation.upper()]
+def placement(size: Size, steps: Preprocessing) -> tuple[Size, Size]:
+    """The size that a picture is resized to, and where its top left corner then lies in the input."""
     if steps.fit == "stretch":
-        return image.resize((steps.width, steps.height), resample)
+        return (steps.width, steps.height), (0, 0)
     if steps.fit == "letterbox":
-        return _letterbox(image, steps, resample)
-    return _centre_crop(image, steps, resample)
-
-
-def _centre_crop(image: Image.Image, steps: Preprocessing, resample: Image.Resampling) -> Image.Image:
-    """Rounds as torchvision's Resize and CenterCrop do, so that published accuracies carry over."""
-    if max(image.size) > MAX_CROP_ELONGATION * min(image.size):
-        raise DataError(f"a picture of {image.height}x{image.width} is too long and thin to crop; cut it up")
+        zoom = min(steps.width / size[0], steps.height / size[1])
+        width, height = max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
+        return (width, height), ((steps.width - width) // 2, (steps.height - height) // 2)
+    if max(size) > MAX_CROP_ELONGATION * min(size):
+        raise DataError(f"a picture of {size[1]}x{size[0]} is too long and thin to crop; cut it up")
+    # Rounded as in torchvision's Resize and CenterCrop, so that published accuracies carry over.
     width, height = int(steps.width / steps.crop_fraction), int(steps.height / steps.crop_fraction)
-    if image.width * height > image.height * width:
-        width = image.width * height // image.height
+    if size[0] * height > size[1] * width:
+        width = size[0] * height // size[1]
     else:
-        height = image.height * width // image.width
-    left, top = round((width - steps.width) / 2), round((height - steps.height) / 2)
-    return image.resize((width, height), resample).crop((left, top, left + steps.width, top + steps.height))
+        height = size[1] * width // size[0]
+    return (width, height), (-round((width - steps.width) / 2), -round((height - steps.height) / 2))
 
 
-def _letterbox(image: Image.Image, steps: Preprocessing, resample: Image.Resampling) -> Image.Image:
-    zoom = min(steps.width / image.width, steps.height / image.height)
-    width, height = max(round(image.width * zoom), 1), max(round(image.height * zoom), 1)
+def _fit(image: Image.Image, steps: Preprocessing) -> Image.Image:
+    size, corner = placement(image.size, steps)
+    resized = image.resize(size, Image.Resampling[steps.interpolation.upper()])
+    if size == (steps.width, steps.height):
+        return resized
     canvas = Image.new("RGB", (steps.width, steps.height), (steps.letterbox_fill,) * 3)
-    corner = (steps.width - width) // 2, (steps.height - height) // 2
-    canvas.paste(image.resize((width, height), resample), corner)
+    canvas.paste(resized, corner)
     return canvas

@@ -25,7 +25,7 @@ def _is_small_policy(layers: Collection[Layer]) -> bool:
 
 
 def _has_state(source: Source) -> bool:
-    if any(is_op(node, "LSTM", "GRU", "RNN") for node in source.model.graph.all_nodes()):
+    if source.state or any(is_op(node, "LSTM", "GRU", "RNN") for node in source.model.graph.all_nodes()):
         return True
     fed_back = {(spec.dtype, spec.usual_shape) for spec in source.inputs[1:]}
     return any((spec.dtype, spec.usual_shape) in fed_back for spec in source.outputs[1:])

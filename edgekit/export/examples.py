@@ -43,7 +43,7 @@ def example_for_module(
     calib: "Data | None",
 ) -> Example:
     """From the first sample of calibration arrays, or else from the preprocessing's picture size."""
-    arrays = {name: array for name, array in _arrays_in(calib).items() if array.ndim and len(array)}
+    arrays = {name: array for name, array in arrays_in(calib).items() if array.ndim and len(array)}
     named = {name: _first(arrays[name]) for name in arguments if name in arrays}
     unnamed = [_first(array) for name, array in arrays.items() if name not in LABEL_KEYS]
     if named or len(unnamed) == 1:
@@ -59,7 +59,7 @@ def example_for_module(
     return [np.random.default_rng(0).random(shape, np.float32)]
 
 
-def _arrays_in(data: "Data | None") -> Mapping[str, Array]:
+def arrays_in(data: "Data | None") -> Mapping[str, Array]:
     if isinstance(data, str | PathLike):
         return map_arrays(Path(data)) if Path(data).suffix.lower() in ARRAY_SUFFIXES else {}
     if data is None:

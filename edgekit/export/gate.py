@@ -10,11 +10,11 @@ import onnx_ir as ir
 from edgekit.errors import BudgetError
 from edgekit.export.compressor import Compressor
 from edgekit.export.costs import cost, sparser_patterns
-from edgekit.export.judge import Judge, Verdict
 from edgekit.export.ladder import Ladder, Option
 from edgekit.export.options import Options
 from edgekit.export.search import highest_passing, next_rung
 from edgekit.export.solver import Form
+from edgekit.export.verdict import AnyJudge, Verdict
 from edgekit.graph.layers import Layer, Precision
 
 _LOAD_LEFT_AFTER_SOLVING = 0.6
@@ -39,7 +39,7 @@ class Gate:
     def __init__(
         self,
         compressor: Compressor,
-        judge: Judge,
+        judge: AnyJudge,
         layers: Mapping[str, Layer],
         options: Options,
         precision: Precision,

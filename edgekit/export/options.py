@@ -7,6 +7,7 @@ from typing import get_args
 
 from edgekit.errors import EdgekitError
 from edgekit.export.costs import Target
+from edgekit.export.metrics import MetricFunction
 from edgekit.graph.layers import Precision
 
 
@@ -19,6 +20,7 @@ class Options:
     max_error: float
     min_sparse: float
     uint8_input: bool
+    metric: MetricFunction | None
 
     def __post_init__(self) -> None:
         if self.precision not in (None, *get_args(Precision)):
@@ -31,6 +33,8 @@ class Options:
             raise EdgekitError(f"--max-error is {self.max_error}, expected a fraction such as 0.1")
         if not 0 <= self.min_sparse <= 1:
             raise EdgekitError(f"--min-sparse is {self.min_sparse}, expected a share from 0 to 1")
+        if self.metric is not None and (not callable(self.metric) or self.max_drop is None):
+            raise EdgekitError("the metric must be a function, and needs a --max-drop to be held to")
         if self.min_sparse and not self.sparse24:
             raise EdgekitError("--min-sparse applies only to a pruned model; add --sparse24")
 

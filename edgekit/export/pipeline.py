@@ -12,30 +12,36 @@ from threadpoolctl import threadpool_limits
 
 import edgekit
 from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
-from edgekit.data import Data, Dataset, image_input, open_dataset
+from edgekit.bundle.manifest import BoxFormat
+from edgekit.data import Data, Dataset, image_input
 from edgekit.errors import DataError
 from edgekit.export.checks import make_checks
 from edgekit.export.compressor import Compressor
 from edgekit.export.costs import Target
-from edgekit.export.defaults import class_count, default_precision
+from edgekit.export.defaults import default_precision
 from edgekit.export.equalise import equalise
 from edgekit.export.examples import Shapes, as_example
 from edgekit.export.frames import taking_frames
+from edgekit.export.frontends.user_code import load_object
 from edgekit.export.gate import Gate
-from edgekit.export.judge import Budget, Judge
+from edgekit.export.judging import choose_judge
 from edgekit.export.ladder import Change
+from edgekit.export.metrics import MetricFunction
 from edgekit.export.options import Options, check_output_path
+from edgekit.export.recordings import open_data
 from edgekit.export.records import layer_records
 from edgekit.export.report import ExportReport
-from edgekit.export.samples import LEAST_FOR_TOP1, Samples, divide, synthetic_samples
+from edgekit.export.samples import Samples, divide, synthetic_samples
 from edgekit.export.sizing import sized
 from edgekit.export.sources import Request, Source, load_source
+from edgekit.export.trials import Trials
 from edgekit.export.units import why_fixed
 from edgekit.graph.dequantise import dequantised, is_quantised
 from edgekit.graph.io import check_model, serialize
 from edgekit.graph.layers import Layer, Precision, sized_layers
 from edgekit.progress import ProgressDisplay
 from edgekit.runtime.threads import default_threads
+from edgekit.tasks.box_formats import check_outputs
 
 
 def export_model(
@@ -56,32 +62,33 @@ def export_model(
     weights: str | PathLike[str] | None = None,
     trust_pickle: bool = False,
     uint8_input: bool = False,
+    metric: MetricFunction | str | None = None,
+    detector: BoxFormat | None = None,
+    state: Mapping[str, str] | None = None,
     progress: bool = False,
 ) -> ExportReport:
     """Compresses a torch module, or any MODEL of the command, within an accuracy budget; writes a bundle.
 
     `calib` is the data that the solver fits. Accuracy is judged on `val`, or else on a held-out part of
-    `calib`: a classifier by `max_drop` points of top-1 (None turns that off), anything else by the relative
-    `max_error` of each output. `preprocessing` may give just the fields that the model does not state.
+    `calib`: by `max_drop` points of a classifier's top-1, a detector's mAP or your own `metric` (None turns
+    that off), and otherwise by the relative `max_error` of each output. `preprocessing` may give just the
+    fields that the model does not state.
     Raises `BudgetError`, and writes nothing, if the requests cannot all be met.
     """
     started, path = time.monotonic(), Path(output)
-    options = Options(sparse24, precision, target, max_drop, max_error, min_sparse, uint8_input)
+    metric = load_object(metric) if isinstance(metric, str) else metric
+    options = Options(sparse24, precision, target, max_drop, max_error, min_sparse, uint8_input, metric)
     check_output_path(path)
     weights = None if weights is None else Path(weights)
-    request = Request(model, weights, trust_pickle, preprocessing, as_example(example_inputs), shapes, calib)
+    example = as_example(example_inputs)
+    request = Request(model, weights, trust_pickle, preprocessing, example, shapes, calib, detector, state)
     # BLAS counts the machine's cores, and in a container that may use fewer its threads stall one another.
     with ProgressDisplay(shown=progress) as display, threadpool_limits(default_threads(), "blas"):
         display("Reading the model", 0, 1)
         source = load_source(request)
         display("Reading the model", 1, 1)
-        calib_set, val_set = (
-            None
-            if data is None
-            else open_dataset(data, source.inputs, source.preprocessing, source.class_names)
-            for data in (calib, val)
-        )
-        source, notes = sized(source, calib_set or val_set, request.example)
+        calib_set, val_set = open_data(calib, source), open_data(val, source)
+        source, notes = sized(source, calib_set or val_set, example)
         export = _Export(source, options, display, has_calib=calib is not None)
         manifest = export.write(path, calib_set, val_set)
     seconds = time.monotonic() - started
@@ -90,8 +97,10 @@ def export_model(
 
 class _Export:
     def __init__(self, source: Source, options: Options, progress: ProgressDisplay, has_calib: bool) -> None:
-        if options.uint8_input:
+        if options.uint8_input or source.box_format:
             image_input(source.inputs, source.preprocessing)
+        if source.box_format:
+            check_outputs(source.box_format, [spec.usual_shape for spec in source.outputs])
         self.notes: list[str] = []
         self._source = source
         self._start = source.model
@@ -130,6 +139,8 @@ class _Export:
             outputs=source.outputs,
             preprocessing=source.preprocessing,
             class_names=source.class_names,
+            box_format=source.box_format,
+            state=source.state,
             layers=layers,
             accuracy=accuracy,
             tolerances=checks.tolerances,
@@ -157,27 +168,14 @@ class _Export:
                 self.notes.append(
                     "Accuracy was judged on synthetic inputs; give --val to judge it on your own."
                 )
-        judge = self._judge(samples.held_out, is_val=val is not None, is_real=(calib or val) is not None)
+        trials = Trials(source, samples.held_out, self._progress)
+        is_real = calib is not None or val is not None
+        judge, measure = choose_judge(trials, options, self.notes, is_val=val is not None, is_real=is_real)
         model = equalise(self._start, samples.fitted) if precision == "int8" else self._start
-        compressor = Compressor(model, samples.fitted, macs, judge.harm, self._progress)
+        compressor = Compressor(model, samples.fitted, macs, measure, self._progress)
         can_prune = options.sparse24 and calib is not None
         outcome = Gate(compressor, judge, self._layers, options, precision, can_prune).choose()
         return outcome.model, outcome.verdict.accuracy, outcome.ladder.changes
-
-    def _judge(self, data: Dataset, is_val: bool, is_real: bool) -> Judge:
-        has_labels = is_val and data.reader.labels is not None
-        classes = class_count(self._source, has_labels) if is_real else None
-        max_drop, files = self._options.max_drop if classes else None, len(set(data.sources))
-        if max_drop is not None and files < LEAST_FOR_TOP1:
-            max_drop = None
-            self.notes.append(
-                f"Judging top-1 takes {LEAST_FOR_TOP1} held-out samples and there are {files}, "
-                "so outputs were held to --max-error and --max-drop was not checked."
-            )
-        labels = data.labels(classes) if classes and has_labels and max_drop is not None else None
-        return Judge(
-            self._source.model, data, Budget(max_drop, self._options.max_error), labels, self._progress
-        )
 
     def _check_data_is_not_needed(self, precision: Precision) -> None:
         cure = "give --calib with a folder of a few hundred typical images, or an .npy or .npz file of inputs"

@@ -48,7 +48,7 @@ def divide(calib: Dataset, val: Dataset | None, macs: int) -> Samples:
     most = int(np.clip(_SOLVER_MACS / max(macs, 1), *_SOLVER_SAMPLES))
     fitted = calib.shuffled().select(range(min(len(calib), most)))
     fitted = fitted.with_crops(min(most, _MOST_WITH_CROPS, _VIEWS_PER_PICTURE * len(fitted)))
-    held_out = val.shuffled().with_crops(_LEAST_JUDGED_VIEWS)
+    held_out = (val if val.reader.is_ordered else val.shuffled()).with_crops(_LEAST_JUDGED_VIEWS)
     return Samples(fitted.remembered(_REMEMBERED_BYTES), held_out.remembered(_REMEMBERED_BYTES))
 
 

@@ -10,12 +10,15 @@ import onnx
 import onnx_ir as ir
 
 from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.bundle.manifest import BoxFormat
 from edgekit.bundle.plain import PREPROCESSING_KEY, stated_preprocessing, tensor_specs
 from edgekit.data import Data, resolve_preprocessing
 from edgekit.errors import ModelError
 from edgekit.export.examples import Example, Shapes, example_for_module, example_of_shapes, shapes_by_name
 from edgekit.export.frontends.reading import HUB, TIMM, Reading
+from edgekit.export.frontends.ultralytics import read_metadata
 from edgekit.export.frontends.user_code import names_code
+from edgekit.export.state_names import state_by_name
 from edgekit.graph.io import check_model, read_model
 from edgekit.graph.shapes import with_input_shapes
 from edgekit.graph.simplify import simplify
@@ -45,6 +48,8 @@ class Request:
     example: Example | None = None
     shapes: Shapes | None = None
     calib: "Data | None" = None
+    box_format: BoxFormat | None = None
+    state: Mapping[str, str] | None = None
 
     def example_for(self, arguments: list[str], stated: Preprocessing | None) -> Example:
         if self.example is not None:
@@ -62,6 +67,8 @@ class Source:
     outputs: tuple[TensorSpec, ...]
     preprocessing: Preprocessing | None
     class_names: tuple[str, ...]
+    box_format: BoxFormat | None
+    state: dict[str, str]
 
 
 def load_source(request: Request) -> Source:
@@ -72,11 +79,13 @@ def load_source(request: Request) -> Source:
 
     proto = ir.serde.serialize_model(model)
     inputs, outputs = tensor_specs(proto)
-    stated = reading.preprocessing or stated_preprocessing(proto)
+    stated = stated_preprocessing(proto) or reading.preprocessing
     steps = resolve_preprocessing(request.preprocessing, stated, inputs)
     if steps is not None:
         model.metadata_props[PREPROCESSING_KEY] = steps.model_dump_json()
-    return Source(model, _name(given), inputs, outputs, steps, reading.class_names)
+    state = state_by_name(inputs, outputs, request.state)
+    box_format = request.box_format or reading.box_format
+    return Source(model, _name(given), inputs, outputs, steps, reading.class_names, box_format, state)
 
 
 def _name(model: Any) -> str:
@@ -95,13 +104,13 @@ def _read(model: Any, request: Request) -> Reading:
             raise ModelError("--weights goes with file.py:factory or timm:NAME; other models bring their own")
         _require_file(request.weights)
     if isinstance(model, onnx.ModelProto):
-        return Reading(read_model(model.SerializeToString()))
+        return read_metadata(read_model(model.SerializeToString()))
     if is_named and not takes_weights and not model.startswith(HUB):
         path = Path(model)
         if path.suffix.lower() == ".edgekit":
             raise ModelError(f"{path} is already a bundle; export the model that it was made from")
         if path.suffix.lower() not in _TORCH_SUFFIXES:
-            return Reading(read_model(path))
+            return read_metadata(read_model(path))
         _require_file(path)
     try:
         from edgekit.export.frontends.torch_models import read_torch

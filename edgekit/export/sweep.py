@@ -20,6 +20,7 @@ from edgekit.export.units import Unit, find_units
 from edgekit.graph.nodes import name_of, names_of
 
 _INDEPENDENT_VIEWS = 8
+_LEAST_DEPTHWISE_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ def _moments(cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, d
     """What the layer reads, and what it would have to write for the source's result to come out."""
     layer, reader = unit.layer, drafted or unit
     columns = layer.weight.size // layer.out_channels
-    rows = min(max(depth.rows_per_column * columns, depth.least_rows), depth.most_rows)
+    # A depthwise layer fits a few weights for each channel, and its rows are the costliest to gather.
+    least_rows = _LEAST_DEPTHWISE_ROWS if 1 < layer.groups == layer.in_channels else depth.least_rows
+    rows = min(max(depth.rows_per_column * columns, least_rows), depth.most_rows)
     # Neighbouring positions say much the same, so a wide layer needs many samples however large they are.
     wanted_samples = max(depth.least_samples, columns // 2, math.ceil(rows / positions))
 

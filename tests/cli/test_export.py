@@ -64,3 +64,16 @@ def test_a_refusal_names_the_cure_and_keeps_the_old_bundle(edgekit, tmp_path, op
     (tmp_path / "out.edgekit").write_text("old")
     assert cure in edgekit("export", "net.v2.onnx", "-o", "out.edgekit", *options).error
     assert (tmp_path / "out.edgekit").read_text() == "old"
+
+
+def test_shapes_and_state_reach_the_bundle(edgekit):
+    onnx.save(accumulator("n"), "sum.onnx")
+    report = edgekit(
+        "export", "sum.onnx", "--shape", "x=3x4", "--shape", "state=3x4", "--state", "state=total", "--json"
+    )
+    assert (report.json["state"], report.json["outputs"][0]["shape"]) == ({"state": "total"}, [3, 4])
+
+
+@pytest.mark.parametrize("options", ["--shape 1x", "--shape 0x4", "--shape x=1x4 --shape 1x4", "--state h"])
+def test_malformed_options_are_wrong_usage(edgekit, options):
+    assert edgekit("export", "net.v2.onnx", *options.split()).status == 2

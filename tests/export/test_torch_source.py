@@ -67,7 +67,7 @@ def test_timm_preprocessing_and_classes_come_from_the_model():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (nn.Linear(4, 4), {}, "give example_inputs"),
+        (nn.Linear(4, 4), {}, "example_inputs or --shape"),
         (nn.Linear(4, 4), {"example_inputs": torch.zeros(1, 5)}, r"does not run on float32 \[1, 5\]"),
         (nn.Linear(4, 4), {"example_inputs": (1, 4)}, "an array or a tensor"),
         (nn.Linear(4, 4).state_dict(), {}, "give a torch.nn.Module"),

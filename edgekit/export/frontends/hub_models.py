@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from edgekit.bundle import Preprocessing
+from edgekit.bundle.manifest import BoxFormat
 from edgekit.errors import ModelError
 from edgekit.export.frontends.foreign import first_line, quietly
 
@@ -37,8 +39,16 @@ class HubModel(torch.nn.Module):
         has_classes = architecture.endswith(("Classification", "Detection", "Segmentation"))
         labels = config.id2label if has_classes else {}
         self.class_names = tuple(str(labels.get(index, "")) for index in range(max(labels, default=-1) + 1))
+        self.is_detector = architecture.endswith("ForObjectDetection")
         takes_pictures = self.model.main_input_name == "pixel_values"
         self.preprocessing = _preprocessing(_processor_settings(name)) if takes_pictures else None
+
+    def box_format(self, model: ir.Model) -> BoxFormat | None:
+        """DETR has a last score for "no object". Later detectors score each class by itself."""
+        if not self.is_detector:
+            return None
+        scores = (model.graph.outputs[0].shape or [0])[-1]
+        return "rtdetr" if scores == len(self.class_names) else "detr"
 
     def forward(
         self,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from edgekit.bundle import Preprocessing
+from edgekit.bundle.manifest import BoxFormat
 
 TIMM = "timm:"
 HUB = "hf:"
@@ -17,3 +18,4 @@ class Reading:
     model: ir.Model
     preprocessing: Preprocessing | None = None
     class_names: tuple[str, ...] = ()
+    box_format: BoxFormat | None = None

@@ -27,12 +27,13 @@ def read_torch(model: Any, weights: Path | None, trust_pickle: bool, find_exampl
         raise ModelError(
             f"the model is a {type(module).__name__}; give a torch.nn.Module, an ONNX file or 'timm:NAME'"
         )
+    stated = (
+        module.preprocessing if isinstance(module, HubModel) else timm_models.stated_preprocessing(module)
+    )
+    graph = tracing.module_to_onnx(module, find_example(tracing.argument_names(module), stated))
     if isinstance(module, HubModel):
-        stated, class_names = module.preprocessing, module.class_names
-    else:
-        stated, class_names = timm_models.stated_preprocessing(module), timm_models.stated_class_names(module)
-    example = find_example(tracing.argument_names(module), stated)
-    return Reading(tracing.module_to_onnx(module, example), stated, class_names)
+        return Reading(graph, stated, module.class_names, module.box_format(graph))
+    return Reading(graph, stated, timm_models.stated_class_names(module))
 
 
 def _open(reference: str, weights: Path | None, trust_pickle: bool) -> Any:

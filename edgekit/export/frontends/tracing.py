@@ -26,14 +26,15 @@ _EXPORTER: dict[str, Any] = {"dynamo": True, "opset_version": OPSET, "optimize":
 
 def argument_names(module: torch.nn.Module) -> list[str]:
     if isinstance(module, torch.jit.ScriptModule):
-        return [argument.name for argument in module.forward.schema.arguments[1:]]
+        method: Any = module.forward
+        return [argument.name for argument in method.schema.arguments[1:]]
     return list(inspect.signature(module.forward).parameters)
 
 
 def program_to_onnx(program: torch.export.ExportedProgram) -> ir.Model:
     """Its free axes stay free."""
     with quietly():
-        return _finished(_exported(lambda: torch.onnx.export(program, **_EXPORTER).model))  # type: ignore[arg-type,union-attr]
+        return _finished(_exported(lambda: torch.onnx.export(program, **_EXPORTER).model))  # type: ignore[union-attr]
 
 
 def module_to_onnx(module: torch.nn.Module, example: Sequence[Array] | Mapping[str, Array]) -> ir.Model:

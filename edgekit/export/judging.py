@@ -1,0 +1,52 @@
+"""Choosing what the gate judges a model by."""
+
+from dataclasses import replace
+
+from edgekit.export.defaults import class_count
+from edgekit.export.harm import Measure
+from edgekit.export.judge import Budget, Judge, harm_measure
+from edgekit.export.metric_judge import MetricJudge
+from edgekit.export.metrics import DetectionMetric, UserMetric
+from edgekit.export.options import Options
+from edgekit.export.samples import LEAST_FOR_TOP1
+from edgekit.export.trials import Trials
+from edgekit.export.verdict import AnyJudge
+
+_FALLBACK = "so outputs were held to --max-error and --max-drop was not checked."
+
+
+def choose_judge(
+    trials: Trials, options: Options, notes: list[str], *, is_val: bool, is_real: bool
+) -> tuple[AnyJudge, Measure]:
+    """Also returns the measure that ranks layers. Adds to `notes` if the data is too little for a metric."""
+    source, max_drop = trials.source, options.max_drop
+    has_metric = options.metric is not None or source.box_format is not None
+    if has_metric and is_real and max_drop is not None:
+        by_metric = _metric_judge(trials, options, max_drop)
+        if by_metric.why_unusable is None:
+            return by_metric, harm_measure(has_classes=False)
+        notes.append(f"{by_metric.why_unusable}, {_FALLBACK}")
+
+    trials, has_labels = trials.within_memory(), is_val and trials.data.reader.labels is not None
+    classes = class_count(source, has_labels) if is_real and not has_metric else None
+    files = len(set(trials.data.sources))
+    if classes and max_drop is not None and files < LEAST_FOR_TOP1:
+        notes.append(
+            f"Judging top-1 takes {LEAST_FOR_TOP1} held-out samples and there are {files}, {_FALLBACK}"
+        )
+    if not classes or max_drop is None or files < LEAST_FOR_TOP1:
+        return Judge(trials, Budget(None, options.max_error), None), harm_measure(has_classes=False)
+    labels = trials.data.labels(classes) if has_labels else None
+    return Judge(trials, Budget(max_drop, options.max_error), labels), harm_measure(has_classes=True)
+
+
+def _metric_judge(trials: Trials, options: Options, max_drop: float) -> MetricJudge:
+    # Labels are for whole pictures.
+    source, trials = trials.source, replace(trials, data=trials.data.without_crops())
+    if options.metric is not None:
+        trials = trials.within_memory()
+        return MetricJudge(trials, UserMetric(options.metric, trials.data), max_drop)
+    assert source.box_format is not None
+    assert source.preprocessing is not None
+    metric = DetectionMetric(source.box_format, source.preprocessing, source.class_names, trials.data)
+    return MetricJudge(trials, metric, max_drop)
