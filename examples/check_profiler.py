@@ -6,6 +6,7 @@ laid out like one.
 """
 
 import statistics
+import time
 import timeit
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,8 @@ import typer
 
 import edgekit
 from edgekit.data import synthetic_inputs
+
+IDLE_SECONDS = 3
 
 
 def main(
@@ -48,6 +51,12 @@ def main(
     ):
         low, middle, high = (f"{ratio - 1:+.2%}" for ratio in statistics.quantiles(ratios))
         print(f"  {name:30} {middle} (quartiles of {rounds} rounds: {low} and {high})")
+
+    # The difference above is within the noise of most machines. This is the same cost, seen directly.
+    with edgekit.meter(host_root=host_root):
+        start = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        print(f"  {'the sampler uses':30} {(time.process_time() - start) / IDLE_SECONDS:.2%} of one core")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Exports a pretrained ResNet-18 with 2:4 sparsity, runs it on the cpu backend, and measures the result.
+"""Exports a pretrained ResNet-18, dense and with 2:4 sparsity, and writes a report that compares the two.
 
 The weights come from the Hugging Face Hub (47 MB, once). The photographs are installed with scikit-image and
 scikit-learn.
@@ -19,6 +19,8 @@ from edgekit.profiling.timer import time_calls
 
 MODEL = "resnet18.a1_in1k"
 BUNDLE = Path("demo.edgekit")
+DENSE_BUNDLE = Path("demo-dense.edgekit")
+REPORT = Path("demo.html")
 MAX_ERROR = 0.5
 """These photographs are too few to judge top-1 accuracy, so the budget is on the logits' relative error."""
 
@@ -44,29 +46,28 @@ def folder_of(photographs: list[Path], folder: Path) -> Path:
     return folder
 
 
-def export() -> None:
-    print(f"Exporting {MODEL} from {len(FOR_SOLVER)} photographs. Budget: a relative error of {MAX_ERROR}.")
+def export(bundle: Path, *, sparse24: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         report = edgekit.export_model(
             f"timm:{MODEL}",
-            BUNDLE,
+            bundle,
             calib=folder_of(FOR_SOLVER, Path(scratch, "calib")),
             val=folder_of(HELD_OUT, Path(scratch, "val")),
-            sparse24=True,
+            sparse24=sparse24,
             max_error=MAX_ERROR,
             progress=True,
         )
     print(
-        f"\nWrote {BUNDLE} in {report.seconds:.0f} s: {report.size_bytes / 1e6:.1f} MB, INT8, "
+        f"\nWrote {bundle} in {report.seconds:.0f} s: {report.size_bytes / 1e6:.1f} MB, INT8, "
         f"with {report.sparse_share:.0%} of its multiply-adds 2:4."
     )
     (error,) = report.accuracy.output_errors.values()
-    print(f"Its error is {error:.2f} over {report.accuracy.samples} crops of the held-out photographs.")
+    print(f"Its error is {error:.2f} over {report.accuracy.samples} crops of the held-out photographs.\n")
 
 
 def print_closeness(engine: edgekit.Engine, source: torch.nn.Module) -> None:
     classes = timm.data.ImageNetInfo()
-    print("\nThe held-out photographs, which the accuracy gate saw and the solver did not:")
+    print("The held-out photographs, which the accuracy gate saw and the solver did not:")
     print(f"  {'':12} {'error':6} {'source model':24} bundle")
     for photograph in HELD_OUT:
         x = engine.preprocess(photograph)
@@ -94,13 +95,29 @@ def print_speed(engine: edgekit.Engine, source: torch.nn.Module) -> None:
         print(f"  {name:28} {latency.p50_ms:6.1f} ms")
 
 
+def write_report() -> None:
+    report = edgekit.profile(
+        {"dense INT8": DENSE_BUNDLE, "2:4 INT8": BUNDLE}, HELD_OUT[0], seconds=2, threads=1
+    )
+    print("\nDense against 2:4:")
+    for result in report.results:
+        energy = f"{result.energy.mj_per_call:.0f} mJ" if result.energy else "not measured"
+        print(f"  {result.name:28} {result.latency.p50_ms:6.1f} ms   energy {energy}")
+    print(f"The speed-up is {report.results[1].comparison.speedup}.")
+    report.save_html(REPORT)
+
+
 def main() -> None:
-    export()
+    print(f"Exporting {MODEL} from {len(FOR_SOLVER)} photographs. Budget: a relative error of {MAX_ERROR}.")
+    export(DENSE_BUNDLE, sparse24=False)
+    export(BUNDLE, sparse24=True)
     source = timm.create_model(MODEL, pretrained=True).eval()
     with edgekit.load(BUNDLE, backend="cpu", threads=1) as engine, torch.inference_mode():
         print_closeness(engine, source)
         print_speed(engine, source)
+    write_report()
     print(f"\nTo see what was done to each layer: .venv/bin/edgekit inspect {BUNDLE}")
+    print(f"The report is {REPORT.resolve().as_uri()}")
 
 
 if __name__ == "__main__":
