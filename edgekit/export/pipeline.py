@@ -121,6 +121,11 @@ class _Export:
             self._check_data_is_not_needed(precision)
         elif precision == "fp32" and options.precision is None:
             self.notes.append("Small policies and models with state stay fp32 unless --precision is given.")
+        if precision != "fp32" and not self._layers:
+            self.notes.append(
+                f"Nothing became {precision}: the model has no Conv, Gemm or MatMul with constant weights "
+                "outside control flow."
+            )
         model, accuracy, changes = self._compress(precision, calib, val)
         layers = layer_records(self._sized_layers(model), self._layers, changes, options, precision)
         if options.uint8_input:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.bundle.manifest import BoxFormat
 from edgekit.bundle.plain import PREPROCESSING_KEY, stated_preprocessing, tensor_specs
+from edgekit.calibration.running import Slice
 from edgekit.data import Data, resolve_preprocessing
 from edgekit.errors import ModelError
 from edgekit.export.examples import Example, Shapes, example_for_module, example_of_shapes, shapes_by_name
@@ -20,6 +21,7 @@ from edgekit.export.frontends.ultralytics import read_metadata
 from edgekit.export.frontends.user_code import names_code
 from edgekit.export.state_names import state_by_name
 from edgekit.graph.io import check_model, read_model
+from edgekit.graph.nodes import names_of
 from edgekit.graph.shapes import with_input_shapes
 from edgekit.graph.simplify import simplify
 
@@ -134,4 +136,10 @@ def _with_fixed_shapes(model: ir.Model, shapes: Shapes) -> ir.Model:
     for before, after in zip(model.graph.outputs, fixed.graph.outputs, strict=True):
         if after.shape is None:  # An output must state its rank, even where inference cannot find it.
             after.shape = before.shape
+    try:
+        Slice(fixed, names_of(fixed.graph.inputs), names_of(fixed.graph.outputs))
+    except ModelError as error:  # Even a branch that would never run must suit the sizes.
+        raise ModelError(
+            f"the model does not load with its sizes fixed; correct --shape, or leave it out ({error.__cause__})"
+        ) from error
     return fixed
