@@ -140,6 +140,7 @@ def _with_fixed_shapes(model: ir.Model, shapes: Shapes) -> ir.Model:
         Slice(fixed, names_of(fixed.graph.inputs), names_of(fixed.graph.outputs))
     except ModelError as error:  # Even a branch that would never run must suit the sizes.
         raise ModelError(
-            f"the model does not load with its sizes fixed; correct --shape, or leave it out ({error.__cause__})"
+            f"the model does not load with its sizes fixed; "
+            f"correct --shape, or leave it out ({error.__cause__})"
         ) from error
     return fixed
