@@ -29,6 +29,23 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations:Deprec
 
 PICTURES, TOKENS = networks.pictures(32), networks.correlated(32, 6, 16)
 SPARSE = {"sparse24": True, "max_error": 0.9}
+FRAMES = {"uint8_input": True, "preprocessing": {"fit": "stretch", "color": "rgb", "scale": 1 / 255}}
+
+
+def attention():
+    net = networks.Net()
+    x = net.node("LayerNormalization", "x", np.ones(16, np.float32))
+    query, key, value = (net.node("MatMul", x, net.weight(16, 16, fan_in=64)) for _ in range(3))
+    scores = net.node("Softmax", net.node("MatMul", query, net.node("Transpose", key, perm=[0, 2, 1])))
+    y = net.node("MatMul", net.node("MatMul", scores, value), net.weight(16, 16, fan_in=16))
+    return net.model({"x": [1, 6, 16]}, {net.node("Add", y, "x"): [1, 6, 16]})
+
+
+def any_size():
+    net = networks.Net()
+    return net.model({"x": ["n", 3, "h", "w"]}, {net.conv("x", "y", 3, 8): ["n", 8, "h", "w"]})
+
+
 # The model, how it is exported, and the precision and sparsity that some layer must then have.
 KINDS = {
     "fp32": (networks.resnet, {}, ("fp32", "dense")),
@@ -41,6 +58,9 @@ KINDS = {
         {"calib": TOKENS, "precision": "int8", **SPARSE},
         ("int8", "2:4"),
     ),
+    "int8 attention": (attention, {"calib": TOKENS, "precision": "int8"}, ("int8", "dense")),
+    "uint8 frames": (networks.resnet, {"precision": "fp16", **FRAMES}, ("fp16", "dense")),
+    "free sizes": (any_size, {}, ("fp32", "dense")),
 }
 FOLDER = os.environ.get("EDGEKIT_TEST_BUNDLES")
 FURTHER = {path.name: path for path in sorted(Path(FOLDER).glob("*.edgekit"))} if FOLDER else {}
