@@ -38,7 +38,7 @@ def test_the_jetson_examples_run(world, tmp_path, monkeypatch):
         assert list(names["classify"](engine, [photo] * 3)) == [names["scores"].argmax()] * 3
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/runtime.md", "docs/bundle.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/runtime.md", "docs/bundle.md", "docs/profiling.md"])
 def test_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_bundle("net.edgekit", int8_classifier(), preprocessing=STEPS)
