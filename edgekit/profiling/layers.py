@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,8 +53,12 @@ class LayerLog:
 
     def layers(self) -> tuple[LayerTime, ...]:
         stored = {layer.name: layer for layer in self._subject.manifest.layers}
+        steps = self._steps
+        if not any(step.macs for step in steps):  # TensorRT takes them from a bundle's manifest only.
+            macs = {name: layer.macs for name, layer in stored.items()}
+            steps = [replace(step, macs=sum(macs.pop(node, 0) for node in step.nodes)) for step in steps]
         medians_ms = 1e3 * np.median(self._runs, axis=0)
-        return tuple(_layer_time(step, ms, stored) for step, ms in zip(self._steps, medians_ms, strict=True))
+        return tuple(_layer_time(step, ms, stored) for step, ms in zip(steps, medians_ms, strict=True))
 
 
 def arithmetic_mj(layers: Sequence[LayerTime]) -> float | None:

@@ -1,5 +1,6 @@
 """What profiling returns, and the files that it can become."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from os import PathLike
@@ -55,7 +56,7 @@ class Report(Summary):
         return all(check.passed for check in self.checks)
 
     def save_json(self, path: str | PathLike[str]) -> None:
-        _save(Path(path), self.model_dump_json(indent=2))
+        _save(Path(path), json.dumps(self.model_dump(mode="json"), indent=2))
 
     def save_csv(self, path: str | PathLike[str]) -> None:
         _save(Path(path), csv_text(self))

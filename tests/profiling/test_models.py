@@ -100,3 +100,12 @@ def test_figures_of_known_work(load):
 def test_bad_arguments(options, message, load):
     with pytest.raises(edgekit.EdgekitError, match=message):
         edgekit.profile(**{"models": load.engine(1)} | options)
+
+
+def test_on_tensorrt(board, tmp_path):
+    path = save_bundle(tmp_path / "net.edgekit", int8_classifier())
+    with edgekit.load(path, "tensorrt") as engine:
+        (result,) = edgekit.profile(engine, **QUICKLY).results
+    assert result.model.backend == "tensorrt"
+    assert {layer.name: layer.macs for layer in result.layers if layer.macs} == MACS
+    assert all(layer.weights_2_4 for layer in result.layers if layer.ran_sparse)
