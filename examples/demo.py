@@ -88,7 +88,8 @@ def print_speed(engine: edgekit.Engine, source: torch.nn.Module) -> None:
                 "source model, PyTorch FP32": lambda: source(torch.from_numpy(x)),
                 "bundle, onnxruntime backend": lambda: portable(x),
                 "bundle, cpu backend": lambda: engine(x),
-            }
+            },
+            seconds=0.5,
         )
     print("\nMedian time for one picture, on one thread:")
     for name, latency in latencies.items():
