@@ -41,6 +41,7 @@ def fake_tensorrt(driver, version="10.3.0"):
         build_messages=[],
         during_build=lambda: None,
         load_error=None,
+        has_plugins=False,  # Registered in this process.
         breaks_capture=False,
         builds_wrong_engines=False,
     )
@@ -65,7 +66,8 @@ def fake_tensorrt(driver, version="10.3.0"):
         IProfiler=object,
         IProgressMonitor=object,
         Builder=lambda logger: Builder(_with_logger(world, logger)),
-        OnnxParser=lambda network, logger: OnnxParser(network),
+        OnnxParser=lambda network, logger: OnnxParser(world, network),
+        init_libnvinfer_plugins=lambda logger, namespace: setattr(world, "has_plugins", not namespace),
         Runtime=lambda logger: Runtime(_with_logger(world, logger)),
     )
     return module
@@ -87,8 +89,8 @@ def _shape(value):
 class OnnxParser:
     num_errors = 0
 
-    def __init__(self, network):
-        self._network = network
+    def __init__(self, world, network):
+        self._network, world.has_plugins = network, True
         network.parser = weakref.ref(self)
 
     def parse(self, model):
@@ -222,6 +224,9 @@ class Runtime:
             plan = None
         if world.load_error or plan is None or plan.tag != (world.version, world.driver.name):
             world.logger.log(_ERROR, world.load_error or "Serialization assertion failed. Tag does not match")
+            return None
+        if b"RoiAlign" in plan.model and not world.has_plugins:
+            world.logger.log(_ERROR, "Cannot find plugin: ROIAlign_TRT")
             return None
         return Engine(world, plan, weakref.ref(self))
 

@@ -187,6 +187,10 @@ class _Runner:
         self._resources.close()
 
     def _deserialise(self, plan: bytes) -> "trt.ICudaEngine":
+        import tensorrt as trt
+
+        # Some standard operators, such as RoiAlign, are plugins. Parsing registers them; loading does not.
+        trt.init_libnvinfer_plugins(log.logger(), "")  # type: ignore[attr-defined]
         engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise log.failure("load the plan", "run edgekit build --force")

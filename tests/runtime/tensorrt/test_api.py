@@ -9,9 +9,12 @@ import importlib
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
+
+from edgekit.runtime.tensorrt import log
 
 STUB = (Path(__file__).parents[3] / "typings/tensorrt.pyi").read_text()
 LISTINGS = os.environ.get("EDGEKIT_TENSORRT_API")
@@ -94,6 +97,11 @@ def test_against_tensorrt_rtx():
     assert "notify_shape(self, tensor_name, shape)" in documented
 
 
+def test_tensorrt_rtx_registers_plugins_with_the_logger_that_edgekit_has(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", module := pytest.importorskip("tensorrt_rtx"))
+    assert isinstance(module.init_libnvinfer_plugins(log.logger(), ""), bool)
+
+
 @pytest.mark.tensorrt
 @pytest.mark.parametrize("board", ["real"], indirect=True)
 def test_against_the_installed_tensorrt(board):
@@ -108,6 +116,7 @@ def test_against_the_listings(version):
         name: str(text) for name, text in json.loads(Path(LISTINGS, f"{version}.json").read_text()).items()
     }
     assert mismatches(listing.get, is_10=version.startswith("10.")) == []
+    assert "init_libnvinfer_plugins" in listing
 
 
 @pytest.mark.parametrize(

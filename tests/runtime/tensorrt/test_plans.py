@@ -126,6 +126,16 @@ def test_a_damaged_plan_is_rebuilt(world, path, damage, explanation):
     assert len(world.builds) == 2
 
 
+def test_a_plan_with_a_plugin_loads_in_a_process_that_parsed_nothing(install_tensorrt, tmp_path):
+    graph = GraphBuilder()
+    region = np.float32([[0, 0, 5, 5]]), np.int64([0])
+    pooled = graph.node("RoiAlign", graph.input("x", [1, 4, 8, 8]), *region, output_height=2, output_width=2)
+    path = save_bundle(tmp_path / "net.edgekit", graph.model({pooled: [1, 4, 2, 2]}))
+    for build in (True, False):
+        install_tensorrt()
+        load(path, build=build)
+
+
 def test_no_memory_for_a_good_plan_does_not_start_a_build(world, path):
     load(path)
     world.load_error = "[defaultAllocator.cpp::allocate::31] Error Code 1: Cuda Runtime (out of memory)"
