@@ -46,31 +46,32 @@ class PlanStore:
     def __init__(self, folder: Path | None, digest: str, platform: str, *, sparse: bool) -> None:
         self._cache = Cache(folder)
         self._platform = platform
-        self._latest_key = f"tensorrt platform {sparse} {digest}"
+        self._latest_key = f"tensorrt latest {sparse} {digest}"
         self._plan_key = f"tensorrt plan {PLAN_VERSION} {sparse} {digest} {platform}"
         self._timings_key = f"tensorrt timings {platform}"
 
     def read(self) -> Plan | None:
         header, _, data = (self._cache.read(self._plan_key) or b"").partition(b"\n")
-        try:
-            return Plan(data, PlanFacts.model_validate_json(header))
-        except ValidationError:
-            return None
+        facts = _parse(header)
+        return None if facts is None else Plan(data, facts)
+
+    def latest(self) -> PlanFacts | None:
+        """Of the model's last build, on any platform, even if its plan is gone."""
+        return _parse(self._cache.read(self._latest_key) or b"")
 
     def why_missing(self) -> str:
-        latest = self._cache.read(self._latest_key)
+        latest = self.latest()
         if latest is None:
             return "the cache has no plan for it that this user can read"
-        if latest.decode() != self._platform:
-            return f"its cached plan is for {latest.decode()}, and this is {self._platform}"
+        if latest.platform != self._platform:
+            return f"its cached plan is for {latest.platform}, and this is {self._platform}"
         return "its cached plan is damaged, was removed, or is from another version of edgekit"
 
     def write(self, plan: Plan) -> bool:
         """Whether it was stored."""
-        entry = plan.facts.model_dump_json().encode() + b"\n" + plan.data
-        return self._cache.write(self._plan_key, entry) and self._cache.write(
-            self._latest_key, self._platform.encode()
-        )
+        header = plan.facts.model_dump_json().encode()
+        entries = {self._plan_key: header + b"\n" + plan.data, self._latest_key: header}
+        return all(self._cache.write(key, entry) for key, entry in entries.items())
 
     def read_timings(self) -> bytes:
         return self._cache.read(self._timings_key) or b""
@@ -78,3 +79,10 @@ class PlanStore:
     def write_timings(self, timings: bytes) -> None:
         if timings:
             self._cache.write(self._timings_key, timings)
+
+
+def _parse(header: bytes) -> PlanFacts | None:
+    try:
+        return PlanFacts.model_validate_json(header)
+    except ValidationError:
+        return None

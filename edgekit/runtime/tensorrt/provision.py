@@ -59,9 +59,11 @@ class Provisioner:
         _log.info("building %s, because %s", self._bundle.name, problem)
         return self._build(axes, workspace_mb, b"" if rebuild else self._store.read_timings())
 
-    def _settings(self, earlier: PlanFacts | None) -> tuple[dict[str, Sizes], int]:
+    def _settings(self, cached: PlanFacts | None) -> tuple[dict[str, Sizes], int]:
+        """Ranges are the application's, so they outlive a stale plan. A workspace may suit only its GPU."""
+        earlier = cached or self._store.latest()
         asked = {**(earlier.axes if earlier else {}), **self._options.axes}
-        workspace_mb = earlier.workspace_mb if earlier else self._gpu.memory_bytes // 4 >> 20
+        workspace_mb = cached.workspace_mb if cached else self._gpu.memory_bytes // 4 >> 20
         return axis_ranges(self._bundle.manifest, asked), self._options.workspace_mb or workspace_mb
 
     def _build(self, axes: dict[str, Sizes], workspace_mb: int, timings: bytes) -> TensorRTSession:

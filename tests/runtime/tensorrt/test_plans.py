@@ -203,6 +203,15 @@ def test_ranges_given_at_the_build_hold_for_later_loads(world, tmp_path):
         load(path, axes={"batch": (2, 4, 8)})
 
 
+def test_ranges_outlive_an_upgrade(install_tensorrt, tmp_path):
+    path = save_bundle(tmp_path / "net.edgekit", accumulator("batch"))
+    before = install_tensorrt()
+    load(path, axes={"batch": (1, 4, 32)})
+    after = install_tensorrt("10.16.2")
+    load(path)
+    assert after.builds[0].profile == before.builds[0].profile
+
+
 def test_a_plain_model_must_be_told_its_picture_sizes(world, tmp_path):
     graph = GraphBuilder()
     shape = [None, 3, "height", "width"]
