@@ -14,7 +14,7 @@ from edgekit.errors import BackendError, EdgekitError
 from edgekit.files import write_atomically
 from edgekit.profiling.timer import time_calls
 from edgekit.runtime import open_engine
-from edgekit.runtime.cache import cache_folder
+from edgekit.runtime.cache import cache_folder, why_unwritable
 from edgekit.runtime.check import check_graph
 from edgekit.runtime.jetson import is_jetson
 from edgekit.runtime.tensorrt import unavailable_reason
@@ -46,11 +46,14 @@ def build_here(request: BuildRequest) -> BuildSummary:
     if reason := unavailable_reason():
         if request.needs_tensorrt or is_jetson():
             raise BackendError(f"cannot build a TensorRT engine here: {reason}")
+        _require_writable(folder)
         with open_engine(bundle, cache_dir=folder) as engine:
             return BuildSummary(request.bundle, bundle.manifest, folder, engine.backend, no_tensorrt=reason)
 
-    check_graph(bundle, folder)
     source = Provisioner(bundle, folder, request.options)
+    if not request.output and (request.force or not source.has_plan()):
+        _require_writable(folder)  # Now, and not after minutes of building.
+    check_graph(bundle, folder)
     with ExitStack() as stack:
         stack.enter_context(_logging_to(request.log))
         session = stack.enter_context(closing(source.open(rebuild=request.force)))
@@ -75,6 +78,11 @@ def build_here(request: BuildRequest) -> BuildSummary:
         output=request.output,
         comparison=comparison,
     )
+
+
+def _require_writable(folder: Path) -> None:
+    if cause := why_unwritable(folder):
+        raise EdgekitError(f"cannot write in {folder} ({cause}); give a writable --cache-dir")
 
 
 def _compare(

@@ -1,8 +1,11 @@
 """The private folder where backends keep what is slow to build."""
 
+import functools
 import hashlib
 import logging
 import os
+import tempfile
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
@@ -19,7 +22,18 @@ _log = logging.getLogger(__name__)
 
 def cache_folder(chosen: str | PathLike[str] | None = None) -> Path:
     """The folder chosen, else $EDGEKIT_CACHE_DIR, else the user's cache folder."""
-    return Path(chosen or os.environ.get("EDGEKIT_CACHE_DIR") or platformdirs.user_cache_dir("edgekit"))
+    folder = chosen or os.environ.get("EDGEKIT_CACHE_DIR") or platformdirs.user_cache_dir("edgekit")
+    # No shell reads a launch file. Path's own method would raise for a user who has no home.
+    return Path(os.path.expanduser(folder))  # noqa: PTH111
+
+
+def why_unwritable(folder: Path) -> str | None:
+    try:
+        _create(folder)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
 
 
 class Cache:
@@ -52,17 +66,16 @@ class Cache:
             return False
         entry = _entry(self._folder, key)
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _create(self._folder)
             with write_atomically(entry) as file:
                 os.fchmod(file.fileno(), 0o600)
                 file.write(_checksum(key, data))
                 file.write(data)
-            self._drop_oldest(keep=entry)
         except OSError as error:
-            _log.warning(
-                "cannot update the cache in %s (%s); loads may be slow", self._folder, error.strerror
-            )
+            _warn_once(self._folder, error.strerror)
             return False
+        with suppress(OSError):  # Another process may be removing the same entries.
+            self._drop_oldest(keep=entry)
         return True
 
     def _drop_oldest(self, keep: Path) -> None:
@@ -72,6 +85,15 @@ class Cache:
             if excess > 0 and path != keep:
                 path.unlink(missing_ok=True)
                 excess -= status.st_size
+
+
+def _create(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+@functools.cache
+def _warn_once(folder: Path, cause: str | None) -> None:
+    _log.warning("cannot update the cache in %s (%s); loads may be slow", folder, cause)
 
 
 def _entry(folder: Path, key: str) -> Path:

@@ -94,6 +94,11 @@ def test_options_reach_the_builder(world, edgekit):
 
 def test_a_plan_that_cannot_be_kept_is_an_error(world, edgekit, net):
     assert "writable --cache-dir" in edgekit("build", net, "--cache-dir", net / "cache").error
+    assert not world.builds
+
+
+def test_the_cpu_is_not_called_ready_if_nothing_can_be_kept(no_tensorrt, edgekit, net):
+    assert "writable --cache-dir" in edgekit("build", net, "--cache-dir", net / "cache").error
 
 
 def test_a_refused_graph_is_not_built(world, edgekit):

@@ -42,8 +42,14 @@ def test_a_folder_that_cannot_be_written_only_warns(tmp_path, caplog):
     (tmp_path / "file").touch()
     cache = Cache(tmp_path / "file" / "cache")
     cache.write("key", b"data")
+    cache.write("another", b"data")
     assert cache.read("key") is None
-    assert "cannot update the cache" in caplog.text
+    assert caplog.text.count("cannot update the cache") == 1
+
+
+def test_an_entry_that_vanishes_does_not_fail_a_write(tmp_path):
+    (tmp_path / "gone.entry").symlink_to(tmp_path / "nothing")
+    assert Cache(tmp_path).write("key", b"data")
 
 
 def test_the_oldest_entries_make_room(tmp_path):
@@ -59,3 +65,8 @@ def test_the_argument_comes_before_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEKIT_CACHE_DIR", str(tmp_path / "environment"))
     assert cache_folder() == tmp_path / "environment"
     assert cache_folder(tmp_path / "argument") == tmp_path / "argument"
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cache_folder("~/plans") == tmp_path / "plans"

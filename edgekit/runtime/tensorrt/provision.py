@@ -35,6 +35,10 @@ class Provisioner:
         self.was_built = False
         self.is_cached = False
 
+    def has_plan(self) -> bool:
+        """It may still prove unfit when it is opened."""
+        return self._store.read() is not None
+
     def open(self, *, may_build: bool = True, rebuild: bool = False) -> TensorRTSession:
         """`rebuild` also times every kernel afresh."""
         cached = self._store.read()
