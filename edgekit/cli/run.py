@@ -7,6 +7,7 @@ import typer
 
 from edgekit.cli.options import BackendOption, BundleArgument, JsonOption, ThreadsOption, backend_choice
 from edgekit.cli.output import counted, print_json, print_line
+from edgekit.errors import DataError
 
 
 def run(
@@ -28,6 +29,10 @@ def run(
     """Run a model on images or arrays."""
     if output and output.suffix.lower() != ".npz":
         raise typer.BadParameter("the name must end in .npz", param_hint="--output")
+    if output and output.resolve() in map(Path.resolve, inputs):
+        raise typer.BadParameter(f"{output} would overwrite an input", param_hint="--output")
+    if output and not output.parent.is_dir():  # Now, and not after the whole run.
+        raise DataError(f"cannot write {output}: its folder does not exist")
 
     from edgekit.cli.results import joined, result_fields, result_text, run_sample
     from edgekit.data import open_inputs, save_arrays

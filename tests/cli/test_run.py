@@ -68,3 +68,10 @@ def test_a_failure_keeps_the_old_output(edgekit, photos, tmp_path):
     (tmp_path / "photos" / "c.png").write_text("not a picture")
     assert "photos/c.png" in edgekit("run", "net.edgekit", photos, "-o", "out.npz").error
     assert (tmp_path / "out.npz").read_text() == "old"
+
+
+def test_the_output_may_not_replace_an_input(edgekit, tmp_path):
+    onnx.save(accumulator(), "net.onnx")
+    np.savez("both.npz", x=ROWS, state=ROWS)
+    assert edgekit("run", "net.onnx", "both.npz", "-o", tmp_path / "both.npz").status == 2
+    assert list(np.load("both.npz")) == ["x", "state"]
