@@ -63,6 +63,12 @@ def open_engine(
         threads = default_threads()
     elif not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
         raise BackendError(f"threads is {threads!r}, expected None or a whole number from 1 to {MAX_THREADS}")
+    if tensorrt is not None:
+        from edgekit.runtime.tensorrt.options import TensorRTOptions
+
+        # On any machine, so that the mistake does not wait for the board.
+        if not isinstance(tensorrt, TensorRTOptions):
+            raise BackendError(f"tensorrt is {tensorrt!r}, expected edgekit.TensorRTOptions(...)")
 
     is_auto = backend == "auto"
     names = _auto_backends() if is_auto else _named_backends(backend)
@@ -81,6 +87,8 @@ def open_engine(
             if is_required:
                 raise _no_fallback(bundle, error) from error
             passed_over.append(f"{name} was passed over: {error}" if has_fallback else f"{name}: {error}")
+            if name == "tensorrt" and has_fallback:
+                _log.warning("%s: %s", bundle.name, passed_over[-1])
             continue
 
         reason = "; ".join(passed_over) or ("the first choice here" if is_auto else "asked for by name")

@@ -25,6 +25,8 @@ class TensorRTOptions:
             raise EdgekitError(f"the priority is {self.priority!r}, expected one of {get_args(Priority)}")
         if self.workspace_mb is not None and not _are_sizes(self.workspace_mb):
             raise EdgekitError(f"workspace_mb is {self.workspace_mb!r}, expected a whole number from 1")
+        if not isinstance(self.axes, Mapping):
+            raise EdgekitError(f"axes is {self.axes!r}, expected a dict such as {{'batch': 32}}")
         for name, sizes in self.axes.items():
             triple = list(sizes) if isinstance(sizes, tuple | list) else [sizes] * 3
             if len(triple) != 3 or not _are_sizes(*triple) or triple != sorted(triple):

@@ -225,11 +225,29 @@ def test_a_plain_model_must_be_told_its_picture_sizes(world, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"priority": "urgent"}, {"workspace_mb": 0}, {"axes": {"n": (3, 2, 1)}}, {"axes": {"n": "4"}}]
+    "options",
+    [
+        {"priority": "urgent"},
+        {"workspace_mb": 0},
+        {"axes": {"n": (3, 2, 1)}},
+        {"axes": {"n": "4"}},
+        {"axes": 4},
+    ],
 )
 def test_wrong_options_are_refused(options):
     with pytest.raises(EdgekitError, match="expected"):
         TensorRTOptions(**options)
+
+
+def test_options_in_a_dict_are_refused_on_any_backend(path):
+    with pytest.raises(BackendError, match=r"expected edgekit\.TensorRTOptions"):
+        edgekit.load(path, "onnxruntime", tensorrt={"priority": "high"})
+
+
+def test_a_gpu_that_cannot_be_used_is_a_warning_on_a_pc(world, driver, machine_root, path, caplog):
+    driver.fails_with["cuInit"] = driver.CUresult.CUDA_ERROR_NO_DEVICE
+    assert load(path, "auto").backend != "tensorrt"
+    assert "tensorrt was passed over: the driver offers no GPU" in caplog.text
 
 
 def test_ctrl_c_stops_a_build(world, path):
