@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -15,6 +16,7 @@ from edgekit.export.placement import measured_values
 from edgekit.export.solver import Form, Weights
 from edgekit.export.sweep import FULL, ROUGH, sweep
 from edgekit.export.units import find_units
+from edgekit.graph.attention import after_attention
 from edgekit.graph.nodes import name_of
 from edgekit.progress import ProgressDisplay
 
@@ -80,7 +82,14 @@ class Compressor:
         draft = Draft(self._source, int8, self._scales if int8 else {})
         forms = {name: {form, *spares.get(name, ())} for name, form in chosen.items()}
         depth = FULL if self.has_rich_data else replace(ROUGH, least_samples=FULL.least_samples)
-        solved = sweep(self._source, self._data, forms, self._positions, depth, draft, chosen)
+        # After attention, fitting a layer to undo earlier errors was found to add more error than it removed.
+        attended = after_attention(self._source.graph)
+        alone = {name: forms[name] for name in forms if self.units[name].layer.node in attended}
+        absorbing = {name: forms[name] for name in forms if name not in alone}
+        solved = chain(
+            sweep(self._source, self._data, absorbing, self._positions, depth, draft, chosen),
+            sweep(self._source, self._data, alone, self._positions, depth),
+        )
         for name, weights in self._progress.track("Solving layers", solved, len(forms)):
             self._solutions |= {(name, form): found for form, found in weights.items()}
 

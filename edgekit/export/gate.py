@@ -109,11 +109,11 @@ class Gate:
 
     def _climb(self, ladder: Ladder) -> Outcome | None:
         """Solves the network at a likely rung, then moves to nearby ones with the solutions it has."""
-        best, rung = None, self._first_guess(ladder)
+        best, rung = self._first_guess(ladder)
         for solves_left in reversed(range(_MOST_SOLVES)):
             nearby = self._solve(ladder, rung)
             found = self._search(ladder, rung)
-            if found is not None and (best is None or found.rung > best.rung):
+            if found is not None and (best is None or found.rung >= best.rung):
                 best = found
             if found is None and rung == ladder.floor:
                 break
@@ -123,13 +123,16 @@ class Gate:
             rung = ladder.floor if found is None or (best is None and solves_left == 1) else found.rung
         return best
 
-    def _first_guess(self, ladder: Ladder) -> int:
-        rung = ladder.top
+    def _first_guess(self, ladder: Ladder) -> tuple[Outcome | None, int]:
+        """The highest rung that passed with the rough solutions, to fall back on, and the rung to solve."""
+        best, rung = None, ladder.top
         loads: dict[int, float] = {}
         while ladder.floor < ladder.top and rung not in loads and len(loads) < 2:
-            loads[rung] = _LOAD_LEFT_AFTER_SOLVING * self._try(ladder, rung).verdict.load
+            outcome = self._try(ladder, rung)
+            best = best or (outcome if outcome.verdict.passes else None)
+            loads[rung] = _LOAD_LEFT_AFTER_SOLVING * outcome.verdict.load
             rung = next_rung(ladder, loads)
-        return rung
+        return best, rung
 
     def _solve(self, ladder: Ladder, rung: int) -> range:
         harm = ladder.harms[rung]

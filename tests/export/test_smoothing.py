@@ -9,6 +9,7 @@ from edgekit.calibration.ranges import magnitude_histogram, scales_from
 from edgekit.data import open_dataset
 from edgekit.export.equalise import equalise
 from edgekit.export.sources import Request, load_source
+from edgekit.graph.attention import after_attention
 from edgekit.graph.io import serialize
 from tests.export import networks
 from tests.export.test_written_graph import Written
@@ -95,3 +96,24 @@ def test_a_slice_of_a_feature_map_is_cut_from_codes(tmp_path):
         scale = written.constants[written.producers[cut.input[0]].input[1]]
         after = [node for node in written.of_type("QuantizeLinear") if node.input[0] in cut.output]
         assert [written.constants[node.input[1]] for node in after] == [scale] * len(cut.output)
+
+
+def test_layers_before_and_after_attention_are_all_solved(tmp_path):
+    net = networks.Net()
+    value = net.node("MatMul", "x", net.weight(16, 16, fan_in=16), name="value")
+    scores = net.node("MatMul", "x", net.node("Transpose", "x", perm=[0, 2, 1]))
+    mixed = net.node(
+        "MatMul", net.node("Softmax", net.node("Mul", scores, np.float32(0.1))), value, name="mix"
+    )
+    y = net.node(
+        "Add", net.node("MatMul", mixed, net.weight(16, 16, fan_in=16), name="project"), "x", name="y"
+    )
+    model, x = net.model({"x": ["n", 6, 16]}, {y: ["n", 6, 16]}), networks.correlated(8, 6, 16, seed=1)
+    graph = load_source(Request(model)).model.graph
+    assert {node.name for node in after_attention(graph)} == {"mix", "project", "y"}
+    path = tmp_path / "m.edgekit"
+    assert (
+        edgekit.export_model(model, path, calib=networks.correlated(64, 6, 16), sparse24=True).sparse_share
+        == 1
+    )
+    assert networks.relative_error(run(model, x), run(networks.stored_graph(path), x)) < 0.1
