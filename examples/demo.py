@@ -21,6 +21,8 @@ MODEL = "resnet18.a1_in1k"
 BUNDLE = Path("demo.edgekit")
 DENSE_BUNDLE = Path("demo-dense.edgekit")
 REPORT = Path("demo.html")
+SIDE = 160
+"""Half the pixels of the usual 224, so that two exports take little time."""
 MAX_ERROR = 0.5
 """These photographs are too few to judge top-1 accuracy, so the budget is on the logits' relative error."""
 
@@ -55,6 +57,7 @@ def export(bundle: Path, *, sparse24: bool) -> None:
             val=folder_of(HELD_OUT, Path(scratch, "val")),
             sparse24=sparse24,
             max_error=MAX_ERROR,
+            preprocessing={"height": SIDE, "width": SIDE},
             progress=True,
         )
     print(
@@ -109,7 +112,8 @@ def write_report() -> None:
 
 
 def main() -> None:
-    print(f"Exporting {MODEL} from {len(FOR_SOLVER)} photographs. Budget: a relative error of {MAX_ERROR}.")
+    print(f"Exporting {MODEL} for {SIDE} x {SIDE} pictures, from {len(FOR_SOLVER)} photographs.")
+    print(f"The budget is a relative error of {MAX_ERROR}.")
     export(DENSE_BUNDLE, sparse24=False)
     export(BUNDLE, sparse24=True)
     source = timm.create_model(MODEL, pretrained=True).eval()
