@@ -33,12 +33,18 @@ def centre_lopsided(graph: ir.Graph, readers: Sequence[Unit], extremes: Array) -
         set_bias(graph, unit, add_constant(graph, f"{unit.name}.bias", bias))
 
 
+def removed_middle(value: ir.Value) -> Array | None:
+    """What was taken off a centred value. None for any other."""
+    node = value.producer()
+    middle = constant(operand(node, 1)) if node is not None and is_op(node, "Sub") else None
+    return middle if middle is not None and middle.ndim == 0 else None
+
+
 def keeping_zero_exact(units: Iterable[Unit], scales: Mapping[str, float]) -> dict[str, float]:
     """Widens a centred value's scale until its former zero, where most of its values lie, is on a code."""
     widened = dict(scales)
     for source in {unit.source for unit in units}:
-        node = source.producer()
-        middle = constant(operand(node, 1)) if node is not None and is_op(node, "Sub") else None
-        if middle is not None and middle.ndim == 0 and (codes := middle // scales[name_of(source)]) >= 1:
+        middle = removed_middle(source)
+        if middle is not None and (codes := middle // scales[name_of(source)]) >= 1:
             widened[name_of(source)] = float(middle / codes)
     return widened

@@ -11,6 +11,7 @@ from edgekit.bundle import CheckCase, Preprocessing, TensorSpec, compare_runs
 from edgekit.bundle.plain import bundle_of
 from edgekit.calibration.running import Slice
 from edgekit.data import synthetic_inputs
+from edgekit.export.centring import removed_middle
 from edgekit.graph.layers import Layer, weight_layers
 from edgekit.graph.nodes import constant, is_op, names_of, operand
 from edgekit.runtime.reference import reference_engine
@@ -82,7 +83,9 @@ def _rounded_otherwise(model: ir.Model, nudge: float) -> ir.Model:
     the activation scales a little has that effect at once.
     """
     variant, random = model.clone(), np.random.default_rng(int(nudge * 1000))
-    for scale in {operand(node, 1) for node in variant.graph if is_op(node, "QuantizeLinear")}:
+    quantisers = [node for node in variant.graph if is_op(node, "QuantizeLinear")]
+    # Moving a centred value's scale would take its zero off its code, which no right engine does.
+    for scale in {operand(node, 1) for node in quantisers if removed_middle(operand(node, 0)) is None}:
         _edit(scale, lambda array: array * nudge)
     for layer in weight_layers(variant.graph):
         if layer.weight.dtype.kind == "f":
