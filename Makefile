@@ -12,17 +12,19 @@ else
 TORCH := torch==2.9.1 torchvision==0.24.1
 endif
 
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+
 .PHONY: demo test test-jetpack6 lint
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(IN_PARALLEL)
 
 # The runtime's tests on Python 3.10 with NumPy 1.26 and CUDA 12's bindings, and without torch.
 test-jetpack6: $(VENV)-jetpack6/installed
-	$(VENV)-jetpack6/bin/python -m pytest tests/runtime tests/bundle/test_archive.py \
+	$(VENV)-jetpack6/bin/python -m pytest $(IN_PARALLEL) -k "not vnni" tests/runtime tests/bundle/test_archive.py \
 		tests/cli/test_build.py tests/cli/test_doctor.py tests/cli/test_run.py
 
 lint: $(VENV)/installed-dev
