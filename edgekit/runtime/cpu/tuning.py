@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import TypeAlias
 
 import numpy as np
@@ -22,6 +22,8 @@ Chooser: TypeAlias = Callable[[ProductPlanner], Product]
 _LEAST_MACS = 4_000_000
 _MACS_PER_TRIAL = 40_000_000
 _ROUNDS = 7
+_MOST_SECONDS = 12
+"""Of CPU time. Layers that come later take the best guess."""
 _CLEAR_GAIN = 0.98
 _Function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
@@ -32,7 +34,7 @@ def best_guess(planner: ProductPlanner) -> Product:
 
 class Tuner:
     def __init__(self, isa: InstructionSet) -> None:
-        self._isa = isa
+        self._isa, self._deadline = isa, process_time() + _MOST_SECONDS
         self._chosen: dict[object, tuple[Packing, Tiling]] = {}
 
     def __call__(self, planner: ProductPlanner) -> Product:
@@ -43,6 +45,8 @@ class Tuner:
         output = guess.epilogue.output
         layer = guess.source, guess.window, guess.packing, guess.groups, output.channels, output.encoding.size
         if layer not in self._chosen:
+            if process_time() > self._deadline:
+                return guess
             shortlist = _shortlist(candidates)
             seconds = self._time(planner, shortlist)
             seconds[0] *= _CLEAR_GAIN
