@@ -14,7 +14,7 @@ import onnxruntime
 import openvino
 
 from edgekit.arrays import Array
-from edgekit.kernels.isa import host_instruction_sets
+from edgekit.runtime.onnxruntime_backend import products_saturate
 
 Feed: TypeAlias = dict[str, Array]
 Runner: TypeAlias = Callable[[Feed], Sequence[Array]]
@@ -91,11 +91,6 @@ def _open_exact(path: Path, example: Feed, threads: int) -> Runner:
     return _open_openvino(path, example, threads, INFERENCE_PRECISION_HINT="f32")
 
 
-def _saturates() -> bool:
-    """Without VNNI, ONNX Runtime's guide calls for 7-bit weights, which cost no speed."""
-    return any(isa.short_sums for isa in host_instruction_sets()[:1])
-
-
 def _quantise_onnxruntime(source: Path, path: Path, samples: Samples) -> None:
     from onnxruntime import quantization
 
@@ -113,7 +108,7 @@ def _quantise_onnxruntime(source: Path, path: Path, samples: Samples) -> None:
         Reader(),
         quant_format=quantization.QuantFormat.QDQ,
         per_channel=True,
-        reduce_range=_saturates(),
+        reduce_range=products_saturate(),  # 7-bit weights, which cost no speed.
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
     )
@@ -123,7 +118,7 @@ def _quantise_dynamically(source: Path, path: Path, samples: Samples) -> None:
     from onnxruntime import quantization
 
     quantization.quantize_dynamic(
-        source, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=_saturates()
+        source, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=products_saturate()
     )
 
 

@@ -11,6 +11,7 @@ CHANNEL_UNIT = 16
 """Kernels write whole vectors, so a pixel has room for a multiple of this many channels."""
 
 MOST_TILE_PIXELS = 16
+CACHE_LINE = 64
 _WIDEST_LOAD = 64
 
 

@@ -10,12 +10,11 @@ from enum import Enum
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.kernels.layout import round_up
+from edgekit.kernels.layout import CACHE_LINE, round_up
 
 SPARSE_SPAN = 16
 MIRRORED_SPAN = 32
 _GROUP = 8
-_CACHE_LINE = 64
 
 
 class Pattern(Enum):
@@ -78,7 +77,7 @@ class Packing:
     @property
     def mirrored_bytes(self) -> int:
         """For each pixel. The spare line keeps pixels from sharing cache sets."""
-        return MIRRORED_SPAN * len(self.starts) + _CACHE_LINE if self.mirrors else 0
+        return MIRRORED_SPAN * len(self.starts) + CACHE_LINE if self.mirrors else 0
 
     @property
     def read_starts(self) -> tuple[int, ...]:
@@ -92,7 +91,7 @@ class Packing:
 
     @property
     def header_bytes(self) -> int:
-        return round_up(4 + 4 * len(self.starts), _CACHE_LINE) if self.sorts_spans else 0
+        return round_up(4 + 4 * len(self.starts), CACHE_LINE) if self.sorts_spans else 0
 
     @property
     def block_bytes(self) -> int:

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from edgekit.kernels.emit import F32, I32, Emitter, Index, Int, Value, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.layout import Encoding, Layout
+from edgekit.kernels.layout import CACHE_LINE, Encoding, Layout
 from edgekit.kernels.packing import Packing, Pattern
 from edgekit.kernels.spans import Span, mirror_spans
 from edgekit.kernels.tile import FlatTile
 from edgekit.kernels.window import Window
 
-_CACHE_LINE = 64
 _STREAMING_LEAD = 2048
 _MOST_PREFETCHES_PER_SPAN = 2
 
@@ -101,10 +100,10 @@ class Product:
         with code.loop(*spans, carried=sums, may_be_empty=packing.sorts_spans) as span:
             if self._tiles == 1:
                 # Each weight is used once, so the speed is that of the memory they stream from.
-                for line in range(0, packing.span_bytes, _CACHE_LINE):
+                for line in range(0, packing.span_bytes, CACHE_LINE):
                     code.prefetch(block, span.index * packing.span_bytes + (line + _STREAMING_LEAD))
             elif self.tiling.panels > 1:
-                for line in range(0, share, _CACHE_LINE)[:_MOST_PREFETCHES_PER_SPAN]:
+                for line in range(0, share, CACHE_LINE)[:_MOST_PREFETCHES_PER_SPAN]:
                     code.prefetch(ahead, span.index * share + line)
             if packing.sorts_spans:
                 start = code.load_index(block, span.index * 4 + 4)
