@@ -15,6 +15,7 @@ from edgekit.cli.inspect import inspect
 from edgekit.cli.output import printable
 from edgekit.cli.profile import ProfileCommand, profile
 from edgekit.cli.run import run
+from edgekit.cli.train import train
 from edgekit.errors import EdgekitError
 
 app = typer.Typer(
@@ -30,6 +31,7 @@ app.command()(build)
 app.command()(run)
 app.command("eval")(evaluate)
 app.command(cls=ProfileCommand)(profile)
+app.add_typer(train, name="train")
 app.command()(doctor)
 
 
