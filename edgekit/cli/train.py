@@ -2,4 +2,7 @@
 
 import typer
 
+from edgekit.cli.train_fusion import fusion
+
 train = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a model on your own data.")
+train.command()(fusion)

@@ -74,6 +74,8 @@ def _odd_ratio(
 OPERATIONS: dict[str, Callable[..., Value]] = {
     "fma": lambda code, a, b, c: code.elementwise("fma", a, b, c),
     "mul": lambda code, a, b: code.ir.fmul(a, b),
+    "div": lambda code, a, b: code.ir.fdiv(a, b),
+    "abs": lambda code, a: code.elementwise("fabs", a),
     "max": greater,
     "min": lesser,
     "exp": exp,

@@ -124,8 +124,10 @@ class TileWriter:
         if term.operation == "sum":
             return total if total.type.element == F32 else code.ir.sitofp(total, vector(F32, lanes))
         if term.operation == "tensor":
-            encoding = self._epilogue.operands[term.arguments[0]].encoding
-            address = self._operands[term.arguments[0]][pixel]
+            layout = self._epilogue.operands[term.arguments[0]]
+            address, encoding = self._operands[term.arguments[0]][pixel], layout.encoding
+            if layout.channels == 1:  # It is broadcast over the channels.
+                return code.shuffle([load_floats(code, encoding, 1, address, 0)], [0] * lanes)
             return load_floats(code, encoding, lanes, address, self._element(column) * encoding.size)
         return self._constant(term, column if term.operation == "channel" else 0)
 

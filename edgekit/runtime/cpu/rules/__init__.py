@@ -10,7 +10,17 @@ from edgekit.kernels.isa import InstructionSet
 from edgekit.runtime.cpu.leftovers import all_inputs
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import UnsupportedError
-from edgekit.runtime.cpu.rules import channels, elementwise, heads, layers, norms, pools, resampling, views
+from edgekit.runtime.cpu.rules import (
+    channels,
+    elementwise,
+    frames,
+    heads,
+    layers,
+    norms,
+    pools,
+    resampling,
+    views,
+)
 from edgekit.runtime.cpu.tensor import Tensor
 from edgekit.runtime.cpu.tuning import Chooser
 
@@ -32,13 +42,17 @@ _RULES: dict[str, Rule] = {
     "Split": channels.split,
     "Slice": channels.slice_channels,
     "Resize": resampling.resize,
+    "Pad": resampling.pad,
     "DepthToSpace": resampling.depth_to_space,
+    "SpaceToDepth": frames.read_frame,
+    "Cast": frames.write_frame,
     "LayerNormalization": norms.layer_norm,
     "Softmax": norms.softmax,
     **dict.fromkeys(("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), views.reshape),
     "Transpose": views.transpose,
 }
 _WORTH_AN_IMPORT = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LayerNormalization")
+_LOOK_FURTHER_BACK = ("SpaceToDepth", "Cast")
 _MOST_FUSED_NODES = 24
 
 
@@ -76,7 +90,8 @@ def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
         raise UnsupportedError(f"there is no kernel for {node.op_type}")
     if node.op_type != "Split" and any(extra.uses() or extra.is_graph_output() for extra in node.outputs[1:]):
         raise UnsupportedError("its second output is used")
-    if node.op_type not in _WORTH_AN_IMPORT and not any(value in lowering.tensors for value in node.inputs):
+    is_near = any(value in lowering.tensors for value in node.inputs)
+    if not is_near and node.op_type not in (*_WORTH_AN_IMPORT, *_LOOK_FURTHER_BACK):
         raise UnsupportedError("its input is not on the kernels' side")
     return _RULES[node.op_type](lowering, node)
 

@@ -27,8 +27,10 @@ def _clip(node: ir.Node, x: Expression) -> Expression:
 
 
 def _divide(node: ir.Node, x: Expression, divisor: Expression) -> Expression:
-    if divisor.gains or not divisor.offset.all():
-        raise UnsupportedError("its divisor is not a constant other than zero")
+    if divisor.gains:
+        return apply("div", x, divisor)
+    if not divisor.offset.all():
+        raise UnsupportedError("it divides by zero")
     return x.scaled(1 / divisor.offset)
 
 
@@ -81,6 +83,7 @@ FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "LeakyRelu": lambda node, x: _leaky(x, _number(attribute(node, "alpha", 0.01))),
     "PRelu": lambda node, x, slope: _leaky(x, slope),
     "Neg": lambda node, x: x.scaled(-1),
+    "Abs": lambda node, x: apply("abs", x, bounds=(0, math.inf)),
     "BatchNormalization": _batch_norm,
     "Tanh": lambda node, x: _tanh(x),
     "Erf": lambda node, x: _erf(x),
@@ -123,9 +126,11 @@ def _operand(lowering: Lowering, value: ir.Value, view: View) -> Tensor:
     if own.shape == view.shape:
         return lowering.tensor(value, view.planar)
     stretches = all(size in (1, full) for size, full in zip(own.shape, view.shape, strict=False))
-    if not (stretches and len(own.shape) == len(view.shape) <= 4 and own.channels == view.channels):
+    if not (stretches and len(own.shape) == len(view.shape) <= 4):
         raise UnsupportedError("kernels do not broadcast these shapes")
     # A broadcast finds its pixel by image, row and column, so the operand must be stored by those.
+    if value in lowering.tensors:
+        lowering.settle(value)
     tensor = lowering.tensor(value, view.planar)
     buffer, _ = tensor.as_buffer()
     if buffer is not None and buffer.grid == own.grid:

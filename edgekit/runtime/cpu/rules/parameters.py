@@ -72,6 +72,17 @@ def slices_of(node: ir.Node) -> dict[int, slice] | None:
     return dict(zip(axes.tolist(), map(slice, starts.tolist(), ends.tolist()), strict=False))
 
 
+def edge_pads_of(node: ir.Node, shape: Shape) -> tuple[int, int, int, int]:
+    """Above, left, below and right, for a Pad node that repeats the edges of an image."""
+    pads = constant(optional_operand(node, 1))
+    if attribute(node, "mode") != "edge" or pads is None or optional_operand(node, 3) is not None:
+        raise UnsupportedError("it does not repeat the edges by constant amounts")
+    if len(shape) != 4 or pads.shape != (8,) or pads[[0, 1, 4, 5]].any() or pads.min() < 0:
+        raise UnsupportedError("kernels add only rows and columns to images")
+    above, left, below, right = pads[[2, 3, 6, 7]].tolist()
+    return above, left, below, right
+
+
 def window_of(node: ir.Node, shape: Shape, size: Shape) -> tuple[Window, View]:
     """The node's window in two dimensions, and its output with the input's channels."""
     rank = len(shape) - 2

@@ -8,8 +8,9 @@ import onnx_ir as ir
 from edgekit.graph.nodes import attribute, constant, operand, optional_operand
 from edgekit.kernels.layout import Encoding
 from edgekit.kernels.pooling import ImageSum, MaxPool
+from edgekit.kernels.window import Window
 from edgekit.runtime.cpu.expression import Expression, bounds_of
-from edgekit.runtime.cpu.lowering import Lowering
+from edgekit.runtime.cpu.lowering import Lowering, Stored
 from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Producer, UnsupportedError
 from edgekit.runtime.cpu.rules.layers import MOST_SUM, weighted_sums
 from edgekit.runtime.cpu.rules.parameters import window_of
@@ -39,22 +40,38 @@ def average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
     if (any(window.pads) and not counts_padding) or math.prod(window.size) > _MOST_TAPS:
         raise UnsupportedError("its window is very large, or its divisor changes at the edges")
     source = lowering.stored(operand(node, 0), planar=True)
+    sums = _sums(lowering, source, window, (view.channels, 1), view)
+    return Tensor(view, sums.scaled(1 / math.prod(window.size)), (node,))
+
+
+def _sums(
+    lowering: Lowering, source: Stored, window: Window, shape: tuple[int, int], view: View
+) -> Expression:
+    """As a convolution with ones. `shape` is its outputs, and the inputs of each."""
     kind = np.float32 if source.buffer.encoding is Encoding.FLOAT else np.int8
-    ones = np.ones((view.channels, 1, *window.size), kind)
-    sums = weighted_sums(lowering, source, window, ones, view.channels, view)
+    sums = weighted_sums(lowering, source, window, np.ones((*shape, *window.size), kind), shape[0], view)
     assert sums.producer is not None
     sums.producer.macs = 0
     if source.buffer.encoding is Encoding.POSITIVE:
         sums.producer.low = 0
-    return Tensor(view, sums.scaled(1 / math.prod(window.size)), (node,))
+    return sums
 
 
 def mean(lowering: Lowering, node: ir.Node) -> Tensor:
     rank, given = len(lowering.shape(operand(node, 0))), constant(optional_operand(node, 1))
     axes = attribute(node, "axes", []) if given is None else given.tolist()
-    if rank < 3 or sorted(axis % rank for axis in axes) != list(range(2, rank)):
-        raise UnsupportedError("it is not over the whole of each image")
+    axes = sorted(axis % rank for axis in axes)
+    if rank == 4 and axes == [1] and attribute(node, "keepdims", 1):
+        return _channel_mean(lowering, node)
+    if rank < 3 or axes != list(range(2, rank)):
+        raise UnsupportedError("it is neither over the whole of each image nor over its channels")
     return global_average_pool(lowering, node)
+
+
+def _channel_mean(lowering: Lowering, node: ir.Node) -> Tensor:
+    source = lowering.stored(operand(node, 0), planar=True)
+    view, count = source.view.with_channels(1), source.view.channels
+    return Tensor(view, _sums(lowering, source, Window(), (1, count), view).scaled(1 / count), (node,))
 
 
 def global_average_pool(lowering: Lowering, node: ir.Node) -> Tensor:

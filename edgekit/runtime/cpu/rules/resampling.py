@@ -13,6 +13,7 @@ from edgekit.kernels.resample import Resample
 from edgekit.runtime.cpu.expression import Expression, bounds_of
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import Buffer, Call, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules.parameters import edge_pads_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _MOST_BLOCK_SIZE = 4
@@ -59,6 +60,17 @@ def _source_places(node: ir.Node, before: int, after: int, factor: np.float32) -
     if rule in (None, "half_pixel", "pytorch_half_pixel"):
         return (index + np.float32(0.5)) / factor - np.float32(0.5)
     raise UnsupportedError(f"there is no kernel for the coordinates '{rule}'")
+
+
+def pad(lowering: Lowering, node: ir.Node) -> Tensor:
+    before, view = lowering.shape(operand(node, 0)), View(lowering.shape(node.outputs[0]), planar=True)
+    starts = edge_pads_of(node, before)[:2]
+    places = [
+        np.clip(np.arange(after) - start, 0, length - 1)
+        for start, length, after in zip(starts, before[2:], view.shape[2:], strict=True)
+    ]
+    source = lowering.stored(operand(node, 0), planar=True)
+    return Tensor(view, _resampled(source.buffer, places).scaled(source.scale), (node,))
 
 
 def depth_to_space(lowering: Lowering, node: ir.Node) -> Tensor:

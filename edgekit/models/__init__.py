@@ -1,0 +1,1 @@
+"""The models that edgekit trains itself, a package each."""

@@ -1,0 +1,185 @@
+"""The one training loop."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgekit.errors import EdgekitError
+from edgekit.progress import ProgressDisplay
+from edgekit.training.checkpoints import load_checkpoint, save_checkpoint
+from edgekit.training.masks import FixedMasks
+from edgekit.training.soap import Soap
+
+_SECONDS_PER_CHECKPOINT = 60
+_OPTIMISERS = {"adamw": torch.optim.AdamW, "soap": Soap}
+
+
+@dataclass(frozen=True)
+class Task:
+    model: nn.Module
+    batch: Callable[[np.random.Generator], Sequence[Tensor]]
+    """Draws all its randomness from the generator, which depends only on the seed and the step."""
+    loss: Callable[..., Tensor]
+    """Takes the tensors of a batch, on the model's device."""
+    score: Callable[[], float] | None = None
+    """On held-out data; higher is better. Without one, the last weights are kept."""
+    sparse_weights: Sequence[str] = ()
+    """The names of the parameters that become 2:4."""
+    settings: Mapping[str, str | int | float] = field(default_factory=dict)
+    """Whatever else must be the same for a checkpoint to be resumed."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The rate rises for `warm_up` of the steps, holds, and falls to zero over the last `cool_down`."""
+
+    steps: int
+    learning_rate: float
+    optimiser: Literal["adamw", "soap"] = "adamw"
+    weight_decay: float = 0.0
+    warm_up: float = 0.02
+    cool_down: float = 0.6
+    most_gradient_norm: float = 1.0
+    sparse_from: float = 0.5
+    """The share of the steps that are dense."""
+    paired_masks: bool = False
+    scorings: int = 10
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.steps < 1 or self.seed < 0:
+            raise EdgekitError("training needs at least one step, and a seed that is not negative")
+
+    def rate(self, step: int) -> float:
+        rising = (step + 1) / max(self.warm_up * self.steps, 1)
+        falling = (self.steps - step) / max(self.cool_down * self.steps, 1)
+        return self.learning_rate * min(rising, 1, falling)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: dict[int, float]
+    """By the number of steps done."""
+    kept_step: int
+    resumed_from: int
+
+
+def train(
+    task: Task,
+    schedule: Schedule,
+    checkpoint: Path | None = None,
+    *,
+    device: str = "cpu",
+    progress: ProgressDisplay | None = None,
+    title: str = "Training",
+) -> Outcome:
+    """Leaves the model on `device`, in evaluation mode, with the weights that scored best.
+
+    If the checkpoint exists the run goes on from it, and on a CPU ends just as an unbroken one would.
+    """
+    run = _Run(task, schedule, resolve_device(device))
+    if checkpoint is not None and checkpoint.exists():
+        run.resume(checkpoint)
+    resumed_from, saved_at = run.done, time.monotonic()
+    while run.done < schedule.steps:
+        run.step()
+        is_last = run.done == schedule.steps
+        if is_last or run.done % math.ceil(schedule.steps / schedule.scorings) == 0:
+            run.judge()
+        if checkpoint is not None and (is_last or time.monotonic() - saved_at > _SECONDS_PER_CHECKPOINT):
+            run.save(checkpoint)
+            saved_at = time.monotonic()
+        if progress is not None:
+            latest = [f" (step {step} scored {score:.2f})" for step, score in run.scores.items()][-1:]
+            progress(title + "".join(latest), run.done, schedule.steps)
+    task.model.load_state_dict(run.kept_weights)
+    task.model.eval()
+    return Outcome(run.scores, run.kept_step, resumed_from)
+
+
+def resolve_device(name: str) -> torch.device:
+    """The name "auto" means CUDA where torch has it."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    if (name if name != "cuda" else "cuda:0") not in known:
+        raise EdgekitError(f"torch has no device {name!r} here; choose from auto, {', '.join(known)}")
+    return torch.device(name)
+
+
+class _Run:
+    def __init__(self, task: Task, schedule: Schedule, device: torch.device) -> None:
+        self._task, self._schedule, self._device = task, schedule, device
+        self._settings = {**asdict(schedule), **task.settings}
+        self._model = task.model.to(device)
+        self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
+        self._optimiser = _OPTIMISERS[schedule.optimiser](
+            self._weights, lr=schedule.learning_rate, weight_decay=schedule.weight_decay
+        )
+        self._dense_steps = int(schedule.sparse_from * schedule.steps) if task.sparse_weights else 0
+        self._masks: FixedMasks | None = None
+        self.done = self.kept_step = 0
+        self.scores: dict[int, float] = {}
+        self.kept_weights: dict[str, Tensor] = {}
+
+    def step(self) -> None:
+        schedule = self._schedule
+        if self._masks is None and self.done >= self._dense_steps:
+            self._masks = FixedMasks(self._model, self._task.sparse_weights, schedule.paired_masks)
+        random = np.random.default_rng([schedule.seed, self.done])
+        self._seed_torch(int(random.integers(2**63)))
+        if not self._model.training:
+            self._model.train()
+        self._optimiser.zero_grad()
+        self._task.loss(*(part.to(self._device) for part in self._task.batch(random))).backward()  # type: ignore[no-untyped-call]
+        if self._masks:
+            self._masks.mask_gradients()
+        if not nn.utils.clip_grad_norm_(self._weights, schedule.most_gradient_norm, foreach=True).isfinite():
+            raise EdgekitError(
+                f"training diverged at step {self.done + 1}; check the data, or lower the learning rate"
+            )
+        for group in self._optimiser.param_groups:
+            group["lr"] = schedule.rate(self.done)
+        self._optimiser.step()
+        if self._masks:
+            self._masks.mask_weights()
+        self.done += 1
+
+    def _seed_torch(self, seed: int) -> None:
+        """For dropout. `torch.manual_seed` would queue a call for every absent accelerator at each step."""
+        torch.default_generator.manual_seed(seed)
+        if self._device.type == "cuda":
+            torch.cuda.manual_seed_all(seed)
+
+    def judge(self) -> None:
+        """Weights from before the pruning are scored, but never kept."""
+        is_best = True
+        if self._task.score is not None:
+            self._model.eval()
+            with torch.no_grad():
+                self.scores[self.done] = float(self._task.score())
+            is_best = not self.kept_weights or self.scores[self.done] > self.scores[self.kept_step]
+        if is_best and self._masks:
+            self.kept_step, self.kept_weights = self.done, copy.deepcopy(self._model.state_dict())
+
+    def save(self, path: Path) -> None:
+        state = {
+            "model": self._model.state_dict(),
+            "optimiser": self._optimiser.state_dict(),
+            "record": (self.done, self.scores, self.kept_step, self.kept_weights),
+        }
+        save_checkpoint(path, self._settings, state)
+
+    def resume(self, path: Path) -> None:
+        state = load_checkpoint(path, self._settings)
+        self._model.load_state_dict(state["model"])
+        self._optimiser.load_state_dict(state["optimiser"])
+        self.done, self.scores, self.kept_step, self.kept_weights = state["record"]
