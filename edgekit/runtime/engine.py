@@ -9,6 +9,7 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import Manifest, TensorSpec
 from edgekit.errors import BackendError, InputError, ModelError
+from edgekit.runtime.affinity import OnCores
 from edgekit.runtime.arguments import Port, check_named_axes, copy_into, wrong_count, wrong_names
 from edgekit.runtime.session import Call, GpuSession, Placement, Session
 
@@ -25,6 +26,7 @@ class Engine:
         self.backend = backend
         self.backend_reason = reason
         self.threads = threads
+        self.affinity: frozenset[int] | None = None
         self.path: Path | None = None
         self.load_seconds: float | None = None
         self._session = session
@@ -82,7 +84,8 @@ class Engine:
     def time_layers(self, inputs: Mapping[str, Array]) -> list[tuple[Placement, float]]:
         """The seconds that each kernel takes, from a run of its own."""
         values = _in_order("inputs", inputs, self._input_names, self.inputs)
-        return self._session.time_layers(list(map(Port.as_input, self._inputs, values)))
+        with OnCores(self.affinity):
+            return self._session.time_layers(list(map(Port.as_input, self._inputs, values)))
 
     def close(self) -> None:
         """Frees the backend's threads and memory. Closing twice does no harm."""
@@ -104,7 +107,10 @@ class Engine:
             return self._submit(inputs, out).wait()
         arrays = list(map(Port.as_input, self._inputs, inputs))
         try:
-            return self._session.run(arrays) if out is None else self._run_into(arrays, out)
+            if self.affinity is None:  # A small policy takes microseconds, so even an empty block counts.
+                return self._session.run(arrays) if out is None else self._run_into(arrays, out)
+            with OnCores(self.affinity):
+                return self._session.run(arrays) if out is None else self._run_into(arrays, out)
         except (BackendError, ModelError):
             # Only after a failure, because some working models give one name to unrelated axes.
             check_named_axes(self.inputs, arrays)
@@ -116,7 +122,8 @@ class Engine:
         arrays = list(map(Port.as_gpu_input, self._inputs, inputs))
         buffers = None if out is None else list(map(Port.as_gpu_out, self._outputs, out))
         try:
-            return cast(GpuSession, self._session).submit(arrays, buffers)
+            with OnCores(self.affinity):
+                return cast(GpuSession, self._session).submit(arrays, buffers)
         except BackendError:
             check_named_axes(self.inputs, arrays)
             raise

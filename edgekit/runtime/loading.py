@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from os import PathLike
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle import Bundle, open_bundle
 from edgekit.errors import BackendError
+from edgekit.runtime.affinity import OnCores, checked_cores
 from edgekit.runtime.backends import BACKENDS, import_backend
 from edgekit.runtime.cache import cache_folder
 from edgekit.runtime.check import check_engine, check_graph
@@ -32,6 +33,7 @@ def load(
     backend: str | Sequence[str] = "auto",
     threads: int | None = None,
     *,
+    affinity: Iterable[int] | None = None,
     cache_dir: str | PathLike[str] | None = None,
     build: bool = True,
     tensorrt: "TensorRTOptions | None" = None,
@@ -40,11 +42,14 @@ def load(
 
     A backend that is asked for by name never falls back; a list names the fallbacks. "auto" takes the best
     that works, and `engine.backend_reason` says why. `threads` defaults to the cores open to the process.
+    `affinity` names the cores for the engine's threads, and for a caller while it is in a call.
     With `build` off, TensorRT fails at once unless a good plan is cached.
     """
     started, folder = time.perf_counter(), cache_folder(cache_dir)
-    bundle = open_bundle(path)
-    engine = open_engine(bundle, backend, threads, cache_dir=folder, build=build, tensorrt=tensorrt)
+    bundle, cores = open_bundle(path), checked_cores(affinity)
+    with OnCores(cores):
+        engine = open_engine(bundle, backend, threads, cache_dir=folder, build=build, tensorrt=tensorrt)
+    engine.affinity = cores
     engine.path, engine.load_seconds = Path(path), time.perf_counter() - started
     return engine
 
