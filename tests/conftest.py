@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.boards"]
+pytest_plugins = ["tests.support.boards", "tests.support.browser"]
 
 # The same examples on every run, and no failure because the machine is busy.
 settings.register_profile("edgekit", derandomize=True, deadline=None)

@@ -1,8 +1,10 @@
 """Reading the power sensor and the machine's state while something runs."""
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,11 @@ class Recorder:
         state = self._state_reader.read()
         self._states.append((clock.now(), self.sensor.complete(state) if self.sensor else state))
         return self._states[-1]
+
+    def forget_before(self, time_s: float) -> None:
+        """Bounds the memory of a run that has no end. May be called while sampling."""
+        del self._readings[: 2 * bisect_left(self._readings[::2], time_s)]
+        del self._states[: bisect_left(self._states, time_s, hi=len(self._states) - 1, key=itemgetter(0))]
 
     def power(self) -> PowerTrace:
         """May be called while sampling: the slice is a copy, made in one step."""

@@ -49,6 +49,42 @@ class Pacing(Record):
     response_p99_ms: float
     """From the scheduled time to the result."""
     response_max_ms: float
+    response_p999_ms: float | None = None
+    most_missed_in_a_row: int | None = None
+    """This and the last come from a `Pacer` only."""
+
+
+class Spread(Record):
+    p50_ms: float
+    p99_ms: float
+    max_ms: float
+    mean_ms: float
+
+
+class Stream(Record):
+    """The figures of a camera loop."""
+
+    seconds: float
+    frames: int
+    frames_per_s: float | None
+    frames_without_nir: int
+    dropped: int
+    dropped_at: dict[str, int]
+    """By the stage that was too busy to take them."""
+    skipped_at_start: int
+    """Live frames that came while the other camera or the engine was starting."""
+    damaged: int
+    reconnections: int
+    clocks: dict[str, str]
+    """What each source's timestamps are."""
+    age: Spread | None
+    age_from: str
+    """Either "capture", or "arrival" where the time of capture is not known."""
+    skew: Spread | None
+    """Between the two frames of a pair, without its sign."""
+    stages: dict[str, Spread]
+    mj_per_frame: float | None
+    notices: tuple[str, ...]
 
 
 class Startup(Record):
@@ -128,7 +164,7 @@ class Comparison(Record):
 
 
 class Result(Record):
-    """One model, command, block or log."""
+    """One model, camera loop, command, block or log."""
 
     name: str
     model: ModelFacts | None = None
@@ -136,6 +172,7 @@ class Result(Record):
     exit_status: int | None = None
     latency: Timing | None = None
     pacing: Pacing | None = None
+    stream: Stream | None = None
     startup: Startup | None = None
     energy: Energy | None = None
     estimated_arithmetic_mj: float | None = None

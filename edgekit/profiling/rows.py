@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.bundle import Accuracy
 from edgekit.profiling.recording import TREND_SECONDS
-from edgekit.profiling.records import Check, Conditions, LayerTime, Result, Span, Summary
+from edgekit.profiling.records import Check, Conditions, LayerTime, Result, Span, Spread, Stream, Summary
 
 NOT_MEASURED = "not measured"
 LAYER_HEADINGS = ("Layer", "ms", "GMAC/s", "Precision", "Sparse", "Kernel")
@@ -27,6 +27,7 @@ def figure(value: float | None, unit: str = "") -> str:
 def result_sections(results: Sequence[Result]) -> dict[str, list[Row]]:
     """Each row is a label, then a cell for each result."""
     sections: dict[str, Callable[[Result], Cells]] = {
+        "Camera loop": lambda result: stream_rows(result.stream) if result.stream else iter(()),
         "Latency": _latency,
         "Energy": _energy,
         "Model": _model,
@@ -85,6 +86,32 @@ def accuracy_text(accuracy: Accuracy) -> str:
         return f"{accuracy.metric} drop {accuracy.drop.value:.2f} points, {kind}"
     errors = accuracy.output_errors.values()
     return f"relative error {max(errors):.2g}" if errors else NOT_MEASURED
+
+
+def stream_rows(stream: Stream) -> Cells:
+    yield "Frames", f"{stream.frames:,}"
+    yield "Rate", figure(stream.frames_per_s, "frames/s")
+    yield f"Age from {stream.age_from}", _spread(stream.age)
+    places = ", ".join(f"{count:,} before {stage}" for stage, count in stream.dropped_at.items())
+    yield "Dropped", places or "0"
+    yield "Without NIR", f"{stream.frames_without_nir:,}"
+    rare = {
+        "Skipped at the start": stream.skipped_at_start,
+        "Damaged": stream.damaged,
+        "Reconnections": stream.reconnections,
+    }
+    yield from ((label, f"{count:,}") for label, count in rare.items() if count)
+    yield "Timestamps", ", ".join(f"{source}: {clock}" for source, clock in stream.clocks.items()) or "-"
+    yield "Skew", _spread(stream.skew)
+    for stage, spread in stream.stages.items():
+        yield f"Time in {stage}", _spread(spread)
+    yield "Energy per frame", figure(stream.mj_per_frame, "mJ")
+
+
+def _spread(spread: Spread | None) -> str:
+    if spread is None:
+        return NOT_MEASURED
+    return f"p50 {figure(spread.p50_ms)}, p99 {figure(spread.p99_ms)}, max {figure(spread.max_ms, 'ms')}"
 
 
 def _latency(result: Result) -> Cells:

@@ -2,7 +2,7 @@
 
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -90,21 +90,28 @@ class CallLog:
                 return
 
     def _paced(self, call: Callable[[], object], ticks: int, period_ns: float) -> None:
-        """The schedule is fixed at the outset, so a late call cannot push the next one's deadline back."""
-        clock = time.perf_counter_ns
-        origin, tick = clock(), 0
-        while tick < ticks:
-            due = origin + round(tick * period_ns)
-            _sleep_until(due)
+        clock, made = time.perf_counter_ns, len(self)
+        for _, due in schedule(ticks, period_ns):
             start = clock()
             call()
-            end = clock()
-            self.add(start, end)
+            self.add(start, clock())
             self._due.append(due)
-            following = min(max(tick + 1, int((end - origin) / period_ns)), ticks)
-            self._skipped += following - tick - 1
-            tick = following
-        _sleep_until(origin + round(ticks * period_ns))
+        self._skipped += ticks - (len(self) - made)
+
+
+def schedule(ticks: int, period_ns: float) -> Iterator[tuple[int, int]]:
+    """Waits for each tick, then gives its number and when it was due.
+
+    The times are fixed at the outset, so a late pass cannot push the next one's deadline back. A tick whose
+    deadline has already passed is left out.
+    """
+    origin, tick = time.perf_counter_ns(), 0
+    while tick < ticks:
+        due = origin + round(tick * period_ns)
+        _sleep_until(due)
+        yield tick, due
+        tick = max(tick + 1, int((time.perf_counter_ns() - origin) / period_ns))
+    _sleep_until(origin + round(ticks * period_ns))
 
 
 def time_calls(

@@ -1,24 +1,9 @@
 """The page in the system's Chromium, with no network."""
 
-import os
-import shutil
-
 import pytest
 
 import edgekit
 from tests.profiling.benches import OrinNano
-
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM and not os.environ.get("EDGEKIT_REQUIRE_BROWSER"):
-        pytest.skip("Chromium is not on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM or "chromium", args=["--disable-quic"])
 
 
 @pytest.fixture
