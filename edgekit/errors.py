@@ -27,3 +27,7 @@ class BackendError(EdgekitError):
 
 class InputError(EdgekitError, ValueError):
     """An engine was called with the wrong name, shape or type."""
+
+
+class StreamError(EdgekitError):
+    """A camera loop cannot start or go on: a source, a step or a sink is wrong or has failed."""

@@ -11,9 +11,11 @@ from edgekit.cli.build import build
 from edgekit.cli.doctor import doctor
 from edgekit.cli.evaluate import evaluate
 from edgekit.cli.export import export
+from edgekit.cli.fuse import SOURCES, fuse
 from edgekit.cli.inspect import inspect
 from edgekit.cli.output import printable
 from edgekit.cli.profile import ProfileCommand, profile
+from edgekit.cli.register import register
 from edgekit.cli.run import run
 from edgekit.cli.train import train
 from edgekit.errors import EdgekitError
@@ -31,6 +33,8 @@ app.command()(build)
 app.command()(run)
 app.command("eval")(evaluate)
 app.command(cls=ProfileCommand)(profile)
+app.command(epilog=SOURCES)(fuse)
+app.command(epilog=SOURCES)(register)
 app.add_typer(train, name="train")
 app.command()(doctor)
 
