@@ -17,6 +17,7 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 .PHONY: demo test test-jetpack6 lint
 
 demo: $(VENV)/installed-demo
+	$(BIN)/python examples/demo_fusion.py
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
@@ -25,7 +26,8 @@ test: $(VENV)/installed-dev
 # The runtime's tests on Python 3.10 with NumPy 1.26 and CUDA 12's bindings, and without torch.
 test-jetpack6: $(VENV)-jetpack6/installed
 	$(VENV)-jetpack6/bin/python -m pytest $(IN_PARALLEL) -k "not vnni" tests/runtime tests/bundle/test_archive.py \
-		tests/cli/test_build.py tests/cli/test_doctor.py tests/cli/test_run.py
+		tests/cli/test_build.py tests/cli/test_doctor.py tests/cli/test_run.py tests/cli/test_fuse.py \
+		tests/streaming --ignore tests/streaming/test_preview.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
@@ -43,5 +45,5 @@ $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 
 $(VENV)-jetpack6/installed: pyproject.toml
 	$(PYTHON310) -m venv $(@D)
-	$(@D)/bin/pip install --editable ".[jetpack6,test]"
+	$(@D)/bin/pip install --editable ".[camera,jetpack6,test]"
 	touch $@
