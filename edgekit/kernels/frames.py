@@ -51,7 +51,7 @@ class ImportFrame(_Blocks):
                 pixel = code.at(pointers[1], layout.offset(image, row, column.index))
                 for down, across in self._runs(run):
                     place = column.index * block + across
-                    place = place if run == block else place.at_most(self.width - 1)
+                    place = place if stop == whole else place.at_most(self.width - 1)
                     values = code.load(vector(I8, run * channels), rows[down], place * channels)
                     if layout.encoding is not Encoding.SHIFTED:
                         values = code.ir.xor(values, filled(values, -128))

@@ -12,8 +12,7 @@ from edgekit.kernels.image import Library
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.jit import compile_module, new_module
 from edgekit.kernels.kernel import emit_kernel
-from edgekit.kernels.packing import Packing
-from edgekit.kernels.product import Product, Tiling
+from edgekit.kernels.product import Product
 from edgekit.kernels.product_plan import ProductPlanner
 from edgekit.runtime.cpu.memory import zeroed_bytes
 
@@ -21,6 +20,7 @@ Chooser: TypeAlias = Callable[[ProductPlanner], Product]
 
 _LEAST_MACS = 4_000_000
 _MACS_PER_TRIAL = 40_000_000
+_LEAST_LARGE_IMAGE = 1024
 _ROUNDS = 7
 _MOST_SECONDS = 12
 """Of CPU time. Layers that come later take the best guess."""
@@ -33,32 +33,44 @@ def best_guess(planner: ProductPlanner) -> Product:
 
 
 class Tuner:
-    def __init__(self, isa: InstructionSet) -> None:
+    """For one set of shapes. `chosen` may be shared with those for other shapes, which then time less."""
+
+    def __init__(self, isa: InstructionSet, chosen: dict[object, object] | None = None) -> None:
         self._isa, self._deadline = isa, process_time() + _MOST_SECONDS
-        self._chosen: dict[object, tuple[Packing, Tiling]] = {}
+        self._chosen = {} if chosen is None else chosen
 
     def __call__(self, planner: ProductPlanner) -> Product:
         candidates = planner.candidates()
         guess = candidates[0]
         if planner.macs < _LEAST_MACS:
             return guess
-        output = guess.epilogue.output
-        layer = guess.source, guess.window, guess.packing, guess.groups, output.channels, output.encoding.size
+        layer = _kind_of_layer(guess)
         if layer not in self._chosen:
             if process_time() > self._deadline:
                 return guess
             shortlist = _shortlist(candidates)
             seconds = self._time(planner, shortlist)
             seconds[0] *= _CLEAR_GAIN
-            best = shortlist[int(np.argmin(seconds))]
-            self._chosen[layer] = best.packing, best.tiling
+            self._chosen[layer] = _style(shortlist[int(np.argmin(seconds))])
         # Only among its own candidates, whose patterns its weights allow.
-        return next((k for k in candidates if (k.packing, k.tiling) == self._chosen[layer]), guess)
+        return next((kernel for kernel in candidates if _style(kernel) == self._chosen[layer]), guess)
 
     def _time(self, planner: ProductPlanner, kernels: list[Product]) -> list[float]:
         """The least of several turns each, so that other load on the machine seldom decides."""
         trials = [_Trial(self._isa, planner, kernel) for kernel in kernels]
         return list(np.min([[trial.seconds() for trial in trials] for _ in range(_ROUNDS)], axis=0))
+
+
+def _kind_of_layer(guess: Product) -> object:
+    """The same kernel wins for large images of about the same size. A small one's last tiles matter."""
+    source, output = guess.source, guess.epilogue.output
+    size = output.pixels.bit_length() // 3 if output.pixels >= _LEAST_LARGE_IMAGE else (source, output.pixels)
+    reads = source.channels, source.room, source.encoding, guess.window, guess.groups
+    return size, reads, guess.packing.pattern, output.channels, output.encoding.size
+
+
+def _style(kernel: Product) -> object:
+    return kernel.packing.pattern, kernel.packing.vectors, kernel.tiling.pixels
 
 
 def _shortlist(candidates: list[Product]) -> list[Product]:
