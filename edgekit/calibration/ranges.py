@@ -1,4 +1,4 @@
-"""The INT8 scale of each activation."""
+"""The INT8 scale of each activation, and the spread of its channels."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
@@ -68,11 +68,34 @@ def channel_extremes(model: ir.Model, axes: Mapping[str, int], data: Dataset) ->
     """For each value, named with its axis of channels, [samples, 2, channels]: the least and the greatest."""
 
     def extremes_of(name: str, values: Array) -> Array:
-        others = tuple(axis for axis in range(values.ndim) if axis != axes[name] % values.ndim)
+        others = _other_axes(values, axes[name])
         return np.stack([values.min(axis=others), values.max(axis=others)])
 
-    samples = list(_summaries(model, list(axes), data, extremes_of)) if axes else []
-    return {name: np.stack([sample[name] for sample in samples]) for name in axes}
+    return _stacked(model, axes, data, extremes_of)
+
+
+def channel_moments(model: ir.Model, axes: Mapping[str, int], data: Dataset) -> dict[str, Array]:
+    """For each value, named with its axis of channels, [2, channels]: the mean and the variance."""
+
+    def moments_of(name: str, values: Array) -> Array:
+        others = _other_axes(values, axes[name])
+        return np.stack([values.mean(axis=others), values.var(axis=others)])
+
+    return {
+        name: np.stack([moments[:, 0].mean(axis=0), moments[:, 0].var(axis=0) + moments[:, 1].mean(axis=0)])
+        for name, moments in _stacked(model, axes, data, moments_of).items()
+    }
+
+
+def _other_axes(values: Array, axis: int) -> tuple[int, ...]:
+    return tuple(other for other in range(values.ndim) if other != axis % values.ndim)
+
+
+def _stacked(
+    model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Array]
+) -> dict[str, Array]:
+    samples = list(_summaries(model, list(names), data, summarise)) if names else []
+    return {name: np.stack([sample[name] for sample in samples]) for name in names}
 
 
 def _summaries(

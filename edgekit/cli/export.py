@@ -83,6 +83,10 @@ def export(
     min_sparse: Annotated[
         float, typer.Option(min=0, max=1, metavar="SHARE", help="Fail if fewer multiply-adds would be 2:4.")
     ] = 0.0,
+    recover: Annotated[
+        float,
+        typer.Option(min=0, metavar="MINUTES", help="Then train on --calib, without labels. Needs torch."),
+    ] = 0.0,
     weights: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A state dict for file.py:factory or timm:NAME.")
     ] = None,
@@ -172,6 +176,7 @@ def export(
             max_drop=max_drop,
             max_error=max_error,
             min_sparse=min_sparse,
+            recover=recover,
             preprocessing={name: value for name, value in steps.items() if value is not None} or None,
             weights=weights,
             trust_pickle=trust_pickle,

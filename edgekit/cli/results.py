@@ -1,15 +1,19 @@
 """The outputs of `edgekit run`, gathered for a file or shortened for a reader."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.data import Sample
+from edgekit.data import Sample, read_image
+from edgekit.data.images import IMAGE_SUFFIXES
 from edgekit.errors import DataError
 from edgekit.runtime import Engine
+from edgekit.tasks.box_formats import decode
 from edgekit.tasks.classification import best_classes, is_classifier
+from edgekit.tasks.detection import MIN_SCORE, in_frame
 
 CLASSES_SHOWN = 5
 MOST_VALUES_SHOWN = 32
@@ -37,8 +41,14 @@ def joined(results: Iterable[tuple[str, dict[str, Array]]]) -> dict[str, Array]:
     return {name: np.concatenate([np.atleast_1d(outputs[name]) for outputs in calls]) for name in calls[0]}
 
 
-def result_fields(engine: Engine, outputs: dict[str, Array]) -> dict[str, Any]:
-    fields: dict[str, Any] = {"outputs": {name: _array_fields(array) for name, array in outputs.items()}}
+def result_fields(engine: Engine, source: str, outputs: dict[str, Array]) -> dict[str, Any]:
+    fields: dict[str, Any] = {"source": source}
+    fields["outputs"] = {name: _array_fields(array) for name, array in outputs.items()}
+    if (boxes := _boxes(engine, source, outputs)) is not None:
+        fields["boxes"] = [
+            {"index": index, "name": name, "score": score, "box": list(map(_finite, box))}
+            for index, name, score, box in boxes
+        ]
     if classes := _classes(engine, outputs):
         fields["classes"] = [
             {"index": index, "name": name, "score": _finite(score)} for index, name, score in classes
@@ -46,7 +56,13 @@ def result_fields(engine: Engine, outputs: dict[str, Array]) -> dict[str, Any]:
     return fields
 
 
-def result_text(engine: Engine, outputs: dict[str, Array]) -> str:
+def result_text(engine: Engine, source: str, outputs: dict[str, Array]) -> str:
+    if (boxes := _boxes(engine, source, outputs)) is not None:
+        texts = (
+            f"{name or f'class {index}'} ({score:.2f}) at {' '.join(f'{edge:.0f}' for edge in box)}"
+            for index, name, score, box in boxes
+        )
+        return ", ".join(texts) or "nothing found"
     if classes := _classes(engine, outputs):
         return ", ".join(f"{name or f'class {index}'} ({score:.3g})" for index, name, score in classes)
     return "; ".join(f"{name} {list(array.shape)} {_values_text(array)}" for name, array in outputs.items())
@@ -58,6 +74,21 @@ def _classes(engine: Engine, outputs: dict[str, Array]) -> list[tuple[int, str |
         return []
     names = dict(enumerate(engine.manifest.class_names))
     return [(index, names.get(index), score) for index, score in best_classes(outputs, CLASSES_SHOWN)]
+
+
+def _boxes(
+    engine: Engine, source: str, outputs: dict[str, Array]
+) -> list[tuple[int, str | None, float, list[float]]] | None:
+    """None unless the outputs are a detector's, for one sample. A picture gets them in its own pixels."""
+    manifest, steps = engine.manifest, engine.manifest.preprocessing
+    if manifest.box_format is None or steps is None or len(next(iter(outputs.values()))) != 1:
+        return None
+    found = decode(manifest.box_format, list(outputs.values()), steps, MIN_SCORE)
+    is_picture = Path(source).suffix.lower() in IMAGE_SUFFIXES
+    boxes = in_frame(found.boxes, read_image(source).size, steps) if is_picture else found.boxes
+    names = dict(enumerate(manifest.class_names))
+    rows = zip(found.classes.tolist(), found.scores.tolist(), boxes.tolist(), strict=True)
+    return [(index, names.get(index), score, box) for index, score, box in rows]
 
 
 def _array_fields(array: Array) -> dict[str, Any]:

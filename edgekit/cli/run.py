@@ -53,8 +53,8 @@ def run(
             else:
                 print_line(f"Wrote {output}: the outputs of {counted(count, 'call')} on {engine.backend}")
         elif as_json:
-            fields = [{"source": source, **result_fields(engine, outputs)} for source, outputs in results]
+            fields = [result_fields(engine, source, outputs) for source, outputs in results]
             print_json({"backend": engine.backend, "calls": count, "results": fields})
         else:
             for source, outputs in results:
-                print_line(f"{source}: {result_text(engine, outputs)}")
+                print_line(f"{source}: {result_text(engine, source, outputs)}")

@@ -24,7 +24,7 @@ class Draft:
         self.units = find_units(self.model.graph)
         quantise_activations(self.model.graph, [self.units[name] for name in int8], scales)
 
-    def install(self, name: str, weights: Weights) -> None:
+    def install(self, name: str, weights: Weights, always_biased: bool = False) -> None:
         """Once for each layer. Float16 layers stay float32 here."""
         unit, graph = self.units[name], self.model.graph
         layer = unit.layer
@@ -39,7 +39,7 @@ class Draft:
             weight.dtype = ir.DataType.FLOAT
             graph.insert_before(layer.node, restore)
         set_operand(layer.node, 1, weight)
-        if weights.bias.any() or unit.bias.any():
+        if always_biased or weights.bias.any() or unit.bias.any():
             set_bias(graph, unit, add_constant(graph, f"{name}.b", weights.bias.astype(np.float32)))
 
 

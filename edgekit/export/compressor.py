@@ -27,6 +27,9 @@ _PROBE_SAMPLES = 16
 _CHEAP_PROBE_SAMPLES = 64
 _CHEAP_MACS = 100_000_000
 
+Recover = Callable[[Mapping[str, Weights], Mapping[str, float]], Mapping[str, Weights]]
+"""Improves the layers' weights, given the activations' scales."""
+
 
 class Compressor:
     def __init__(
@@ -96,13 +99,14 @@ class Compressor:
     def forget(self) -> None:
         self._solutions.clear()
 
-    def assemble(self, forms: Mapping[str, Form]) -> ir.Model:
+    def assemble(self, forms: Mapping[str, Form], recovery: Recover | None = None) -> ir.Model:
         """Layers that are not named stay as they are."""
         # A refitted float layer makes up for its neighbours' errors, and is of no use if they have none.
         is_fitted = any(self._needs_data(name, form) for name, form in forms.items())
         weights = {name: self._weights(name, form, is_fitted) for name, form in forms.items()}
         has_int8 = any(form.precision == "int8" for form in forms.values())
-        return assemble(self._source, weights, self._scales if has_int8 else {})
+        scales = self._scales if has_int8 else {}
+        return assemble(self._source, recovery(weights, scales) if recovery else weights, scales)
 
     def harm(self, forms: Mapping[str, Form]) -> float:
         return self._probe.harm(self.assemble(forms))

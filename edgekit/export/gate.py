@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx_ir as ir
 
 from edgekit.errors import BudgetError
-from edgekit.export.compressor import Compressor
+from edgekit.export.compressor import Compressor, Recover
 from edgekit.export.costs import cost, sparser_patterns
 from edgekit.export.ladder import Ladder, Option
 from edgekit.export.options import Options
@@ -33,6 +33,7 @@ class Outcome:
     verdict: Verdict
     ladder: Ladder
     rung: int
+    is_recovered: bool = False
 
 
 class Gate:
@@ -44,10 +45,12 @@ class Gate:
         options: Options,
         precision: Precision,
         can_prune: bool,
+        recovery: Recover | None = None,
     ) -> None:
         """`layers` is every weight layer of the source, sized for the usual input."""
         self._compressor = compressor
         self._judge = judge
+        self._recovery = recovery
         self._layers = layers
         self._options = options
         self._narrowed = {name: Form(precision, f.sparsity) for name, f in compressor.source_forms.items()}
@@ -66,13 +69,22 @@ class Gate:
         if self._pruned:
             self._rank_for_pruning()
         min_sparse = self._options.min_sparse
-        outcome = self._climb(self._ladder(min_sparse, narrow_all=True))
+        ladder = self._ladder(min_sparse, narrow_all=True)
+        outcome = self._climb(ladder)
+        if self._recovery is not None:
+            outcome = self._recovered(ladder, outcome)
         if outcome is None and self._narrowed != self._compressor.source_forms:
             self._rank_for_precision()
             outcome = self._climb(self._ladder(min_sparse, narrow_all=False))
         if outcome is None:
             raise self._conflict()
         return outcome
+
+    def _recovered(self, ladder: Ladder, solved: Outcome | None) -> Outcome | None:
+        """Trains the plan that passed, or else the mildest one, and keeps the better."""
+        trained = self._try(ladder, ladder.floor if solved is None else solved.rung, self._recovery)
+        is_better = trained.verdict.load <= (1 if solved is None else solved.verdict.load)
+        return replace(trained, is_recovered=True) if is_better else solved
 
     def _rank_for_pruning(self) -> None:
         self._survey()
@@ -159,8 +171,8 @@ class Gate:
         highest_passing(ladder, load_at, start, _TRIALS_PER_SOLVE)
         return best
 
-    def _try(self, ladder: Ladder, rung: int) -> Outcome:
-        model, stage = self._compressor.assemble(ladder.forms(rung)), "Judging accuracy"
+    def _try(self, ladder: Ladder, rung: int, recovery: Recover | None = None) -> Outcome:
+        model, stage = self._compressor.assemble(ladder.forms(rung), recovery), "Judging accuracy"
         if self._pruned:
             stage += f" at {self._share_at(ladder, rung):.0%} sparse"
         verdict = self._judge.judge(model, stage)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -11,20 +10,19 @@ import numpy as np
 from edgekit.bundle import Preprocessing
 from edgekit.bundle.manifest import BoxFormat
 from edgekit.calibration.running import Values
-from edgekit.data import Dataset, read_image
+from edgekit.data import Dataset
 from edgekit.errors import EdgekitError
 from edgekit.export.frontends.foreign import first_line
 from edgekit.tasks.average_precision import COCO_OVERLAPS, match, mean_average_precision
 from edgekit.tasks.box_formats import decode
-from edgekit.tasks.box_labels import read_box_labels
+from edgekit.tasks.box_scores import LEAST_RANKED_SCORE, labelled_pictures
 from edgekit.tasks.boxes import Detections
-from edgekit.tasks.detection import MIN_SCORE, in_frame
+from edgekit.tasks.detection import MIN_SCORE
 
 MetricFunction: TypeAlias = Callable[[Sequence[Values], Dataset], float]
 Scorer: TypeAlias = Callable[[Sequence[int]], float]
 """The score of the samples at these positions."""
 
-_LEAST_RANKED_SCORE = 0.01
 _LEAST_TRUE_BOXES = 20
 _SURE_SCORE = 2 * MIN_SCORE
 
@@ -89,15 +87,12 @@ class DetectionMetric:
         self, box_format: BoxFormat, steps: Preprocessing, class_names: Sequence[str], data: Dataset
     ) -> None:
         self._format, self._steps = box_format, steps
-        pictures = [Path(source) for source in data.sources]
-        has_files = data.reader.has_views
-        self._labels = read_box_labels(Path(data.reader.name), pictures, class_names) if has_files else None
-        self._frame_sizes = [read_image(picture).size for picture in pictures] if self._labels else []
+        self._labels = labelled_pictures(data, class_names)
         self.labelled = self._labels is not None
         self.name = "mAP50-95" if self.labelled else "mAP50"
 
     def digest(self, outputs: Values) -> Detections:
-        return decode(self._format, list(outputs.values()), self._steps, _LEAST_RANKED_SCORE)
+        return decode(self._format, list(outputs.values()), self._steps, LEAST_RANKED_SCORE)
 
     def scorer(self, source: Sequence[Detections], judged: Sequence[Detections]) -> Scorer:
         matches = []
@@ -107,19 +102,14 @@ class DetectionMetric:
                 truth = own.select(own.scores >= MIN_SCORE)
                 matches.append(match(found, truth, truth.scores < _SURE_SCORE, COCO_OVERLAPS[:1]))
             else:
-                labels, size = self._labels[position], self._frame_sizes[position]
-                truth = Detections(
-                    labels.shares * np.tile(size, 2), np.ones(len(labels.classes)), labels.classes
-                )
-                framed = replace(found, boxes=in_frame(found.boxes, size, self._steps))
-                matches.append(match(framed, truth, labels.is_crowd, COCO_OVERLAPS))
+                matches.append(self._labels[position].match(found, self._steps))
         return lambda positions: mean_average_precision([matches[position] for position in positions])
 
     def why_unusable(self, source: Sequence[Detections]) -> str | None:
         if self._labels is None:
             count = sum(int(np.sum(own.scores >= _SURE_SCORE)) for own in source)
         else:
-            count = sum(len(labels.classes) for labels in self._labels)
+            count = sum(len(picture.truth.classes) for picture in self._labels)
         if count < _LEAST_TRUE_BOXES:
             return f"Judging mAP takes {_LEAST_TRUE_BOXES} held-out objects and there are {count}"
         if self.labelled and not self.scorer(source, source)(range(len(source))):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import get_args
 
@@ -21,6 +22,7 @@ class Options:
     min_sparse: float
     uint8_input: bool
     metric: MetricFunction | None
+    recover: float
 
     def __post_init__(self) -> None:
         if self.precision not in (None, *get_args(Precision)):
@@ -35,6 +37,10 @@ class Options:
             raise EdgekitError(f"--min-sparse is {self.min_sparse}, expected a share from 0 to 1")
         if self.metric is not None and (not callable(self.metric) or self.max_drop is None):
             raise EdgekitError("the metric must be a function, and needs a --max-drop to be held to")
+        if not 0 <= self.recover < math.inf:
+            raise EdgekitError(f"--recover is {self.recover}, expected minutes, such as 20")
+        if self.recover and find_spec("torch") is None:
+            raise EdgekitError("--recover needs torch; install edgekit with its [torch] extra")
         if self.min_sparse and not self.sparse24:
             raise EdgekitError("--min-sparse applies only to a pruned model; add --sparse24")
 

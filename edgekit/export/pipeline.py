@@ -14,9 +14,9 @@ import edgekit
 from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
 from edgekit.bundle.manifest import BoxFormat
 from edgekit.data import Data, Dataset, image_input
-from edgekit.errors import DataError
+from edgekit.errors import DataError, ModelError
 from edgekit.export.checks import make_checks
-from edgekit.export.compressor import Compressor
+from edgekit.export.compressor import Compressor, Recover
 from edgekit.export.costs import Target
 from edgekit.export.defaults import default_precision
 from edgekit.export.equalise import equalise
@@ -28,6 +28,7 @@ from edgekit.export.judging import choose_judge
 from edgekit.export.ladder import Change
 from edgekit.export.metrics import MetricFunction
 from edgekit.export.options import Options, check_output_path
+from edgekit.export.permute import permute
 from edgekit.export.recordings import open_data
 from edgekit.export.records import layer_records
 from edgekit.export.report import ExportReport
@@ -56,6 +57,7 @@ def export_model(
     max_drop: float | None = 2.0,
     max_error: float = 0.1,
     min_sparse: float = 0.0,
+    recover: float = 0.0,
     preprocessing: Preprocessing | Mapping[str, Any] | None = None,
     example_inputs: Any = None,
     shapes: Shapes | None = None,
@@ -72,12 +74,14 @@ def export_model(
     `calib` is the data that the solver fits. Accuracy is judged on `val`, or else on a held-out part of
     `calib`: by `max_drop` points of a classifier's top-1, a detector's mAP or your own `metric` (None turns
     that off), and otherwise by the relative `max_error` of each output. `preprocessing` may give just the
-    fields that the model does not state.
+    fields that the model does not state. `recover` is minutes of distillation, which needs torch.
     Raises `BudgetError`, and writes nothing, if the requests cannot all be met.
     """
     started, path = time.monotonic(), Path(output)
     metric = load_object(metric) if isinstance(metric, str) else metric
-    options = Options(sparse24, precision, target, max_drop, max_error, min_sparse, uint8_input, metric)
+    options = Options(
+        sparse24, precision, target, max_drop, max_error, min_sparse, uint8_input, metric, recover
+    )
     check_output_path(path)
     weights = None if weights is None else Path(weights)
     example = as_example(example_inputs)
@@ -168,7 +172,8 @@ class _Export:
         if calib is not None:
             samples = divide(calib, val, sum(macs.values()))
         else:
-            samples = Samples(synthetic_samples(source), val or synthetic_samples(source))
+            made_up = synthetic_samples(source)
+            samples = Samples(made_up, val or made_up, made_up)
             if val is None:
                 self.notes.append(
                     "Accuracy was judged on synthetic inputs; give --val to judge it on your own."
@@ -177,13 +182,30 @@ class _Export:
         is_real = calib is not None or val is not None
         judge, measure = choose_judge(trials, options, self.notes, is_val=val is not None, is_real=is_real)
         model = equalise(self._start, samples.fitted) if precision == "int8" else self._start
-        compressor = Compressor(model, samples.fitted, macs, measure, self._progress)
         can_prune = options.sparse24 and calib is not None
-        outcome = Gate(compressor, judge, self._layers, options, precision, can_prune).choose()
+        if can_prune:
+            self._progress("Ordering channels", 0, 1)
+            model = permute(model, samples.fitted, options.target)
+            self._progress("Ordering channels", 1, 1)
+        compressor = Compressor(model, samples.fitted, macs, measure, self._progress)
+        recovery = self._recovery(model, samples.trainable) if options.recover else None
+        outcome = Gate(compressor, judge, self._layers, options, precision, can_prune, recovery).choose()
+        if options.recover and not outcome.is_recovered:
+            self.notes.append("Recovery did not help on the held-out samples, so its weights were not kept.")
         return outcome.model, outcome.verdict.accuracy, outcome.ladder.changes
+
+    def _recovery(self, model: ir.Model, data: Dataset) -> Recover:
+        from edgekit.export.recovery import Recovery
+
+        try:
+            return Recovery(model, data, 60 * self._options.recover, self._progress)
+        except ModelError as error:
+            raise ModelError(f"this model cannot be trained: {error}; export it without --recover") from error
 
     def _check_data_is_not_needed(self, precision: Precision) -> None:
         cure = "give --calib with a folder of a few hundred typical images, or an .npy or .npz file of inputs"
+        if self._options.recover:
+            raise DataError(f"--recover trains on calibration data; {cure}")
         if precision == "int8":
             raise DataError(f"INT8 needs calibration data to set its ranges; {cure}")
         if self._options.sparse24 and all(layer.sparsity == "dense" for layer in self._layers.values()):

@@ -30,6 +30,8 @@ class Samples:
     fitted: Dataset
     held_out: Dataset
     """No file is on both sides."""
+    trainable: Dataset
+    """All that is not held out, of which `fitted` may be only a part."""
 
 
 def divide(calib: Dataset, val: Dataset | None, macs: int) -> Samples:
@@ -49,7 +51,9 @@ def divide(calib: Dataset, val: Dataset | None, macs: int) -> Samples:
     fitted = calib.shuffled().select(range(min(len(calib), most)))
     fitted = fitted.with_crops(min(most, _MOST_WITH_CROPS, _VIEWS_PER_PICTURE * len(fitted)))
     held_out = (val if val.reader.is_ordered else val.shuffled()).with_crops(_LEAST_JUDGED_VIEWS)
-    return Samples(fitted.remembered(_REMEMBERED_BYTES), held_out.remembered(_REMEMBERED_BYTES))
+    return Samples(
+        fitted.remembered(_REMEMBERED_BYTES), held_out.remembered(_REMEMBERED_BYTES), calib.shuffled()
+    )
 
 
 def _without_files_of(calib: Dataset, val: Dataset) -> Dataset:

@@ -15,12 +15,13 @@ from edgekit.calibration.running import Values
 from edgekit.data import Dataset
 from edgekit.errors import DataError
 from edgekit.export.assembly import Draft
-from edgekit.export.solver import QUICK, THOROUGH, Effort, Form, LayerSolver, Weights
+from edgekit.export.solver import QUICK, THOROUGH, Effort, Form, LayerSolver, Rows, Weights
 from edgekit.export.units import Unit, find_units
 from edgekit.graph.nodes import name_of, names_of
 
 _INDEPENDENT_VIEWS = 8
 _LEAST_DEPTHWISE_ROWS = 2048
+_KEPT_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -56,20 +57,23 @@ def sweep(
     for name, unit in find_units(source.graph).items():
         if name not in forms:
             continue
-        moments = _moments(cohort, unit, None if draft is None else draft.units[name], positions[name], depth)
+        drafted = None if draft is None else draft.units[name]
+        moments, kept = _observe(cohort, unit, drafted, positions[name], depth)
         # Crops of one picture repeat one another, so they add fewer rows than they seem to.
         rows = min(moments.rows, _INDEPENDENT_VIEWS * len(set(data.sources)) * positions[name])
         solver = LayerSolver(
-            unit.layer.matrix, unit.layer.sparsity, replace(moments, rows=rows), depth.effort
+            unit.layer.matrix, unit.layer.sparsity, replace(moments, rows=rows), depth.effort, kept
         )
         solved = solver.solve_all(forms[name])
-        del moments, solver  # Hundreds of megabytes for a wide layer.
+        del moments, kept, solver  # Hundreds of megabytes for a wide layer.
         if draft is not None and chosen is not None:
             draft.install(name, solved[chosen[name]])
         yield name, solved
 
 
-def _moments(cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, depth: Depth) -> Moments:
+def _observe(
+    cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, depth: Depth
+) -> tuple[Moments, Rows | None]:
     """What the layer reads, and what it would have to write for the source's result to come out."""
     layer, reader = unit.layer, drafted or unit
     columns = layer.weight.size // layer.out_channels
@@ -83,15 +87,22 @@ def _moments(cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, d
     skips = names_of([] if reader.skip is None else [reader.skip])
     taps = [[result, source, *skips]] if drafted is None else [[result], [source, *skips]]
     samples = cohort.size_for(wanted_samples)
+    kept: dict[int, list[Array]] = {}
+    keeps_rows = unit.is_rectified
 
     def observe(sample: int, values: list[Values]) -> tuple[Array, Array]:
         wanted, given = values[0][result], values[-1]
-        count = position_count(layer, wanted)
-        picks = np.sort(np.random.default_rng(sample).permutation(count)[: math.ceil(rows / samples)])
+        count, random = position_count(layer, wanted), np.random.default_rng(sample)
+        picks = np.sort(random.permutation(count)[: math.ceil(rows / samples)])
         outputs = output_rows(layer, wanted, picks)
+        added = np.zeros_like(outputs)
         for skip in skips:
-            outputs -= output_rows(layer, np.broadcast_to(given[skip], wanted.shape), picks)
-        return input_rows(layer, given[source], picks), outputs
+            added = output_rows(layer, np.broadcast_to(given[skip], wanted.shape), picks)
+        found = input_rows(layer, given[source], picks), outputs - added, added
+        if keeps_rows:
+            few = random.permutation(len(picks))[: math.ceil(_KEPT_ROWS / samples)]
+            kept[sample] = [array[few] for array in found]
+        return found[:2]
 
     with np.errstate(over="ignore", invalid="ignore"):
         moments = gather_moments(cohort.advance(taps, samples, observe))
@@ -100,4 +111,5 @@ def _moments(cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, d
             f"the calibration data gives NaN or huge values at layer '{unit.name}'; "
             "check its preprocessing and the model's weights"
         )
-    return moments
+    columns_kept = zip(*(kept[sample] for sample in sorted(kept)), strict=True)
+    return moments, Rows(*map(np.concatenate, columns_kept)) if kept else None

@@ -7,8 +7,11 @@ import onnx_ir as ir
 
 from edgekit.arrays import Array
 from edgekit.graph.canonical import bias_of
+from edgekit.graph.channels import is_capped_relu
 from edgekit.graph.layers import Layer, weight_layers
 from edgekit.graph.nodes import constant, is_op, operand, sole_consumer
+
+_RECTIFIERS = ("Relu", "LeakyRelu", "Gelu", "HardSwish", "Mish")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,10 @@ class Unit:
         return operand(self.layer.node, 0)
 
     @property
+    def channel_axis(self) -> int:
+        return 1 if self.layer.op_type == "Conv" else -1
+
+    @property
     def biased(self) -> ir.Value:
         return (self.bias_add or self.layer.node).outputs[0]
 
@@ -40,6 +47,13 @@ class Unit:
     @property
     def skip(self) -> ir.Value | None:
         return None if self.residual_add is None else _other_operand(self.residual_add, self.biased)
+
+    @property
+    def is_rectified(self) -> bool:
+        """Whether an activation follows that lets little but positive values through."""
+        readers = self.result.consumers()
+        gates_itself = len(readers) > 1 and any(is_op(node, "Mul") for node in readers)
+        return gates_itself or any(is_op(node, *_RECTIFIERS) or is_capped_relu(node) for node in readers)
 
 
 def why_fixed(layer: Layer) -> str | None:

@@ -96,7 +96,7 @@ def _tied_ends(node: ir.Node) -> list[ir.Value]:
     """The inputs and the output between which the node passes gains, if it does."""
     if len(node.outputs) != 1:
         return []
-    if is_op(node, "Add", "Flatten", *_POINTWISE, *_SPATIAL) or _is_capped_relu(node):
+    if is_op(node, "Add", "Flatten", *_POINTWISE, *_SPATIAL) or is_capped_relu(node):
         sources = [value for value in node.inputs[: 1 + is_op(node, "Add")] if value is not None]
     elif is_op(node, "Mul"):
         # Squeeze-excite: a map times one factor for each of its channels.
@@ -118,6 +118,6 @@ def _is_one_pixel(value: ir.Value) -> bool:
     return value.shape is not None and all(size == 1 for size in value.shape[2:])
 
 
-def _is_capped_relu(node: ir.Node) -> bool:
+def is_capped_relu(node: ir.Node) -> bool:
     floor = constant(optional_operand(node, 1)) if is_op(node, "Clip") else None
     return floor is not None and not floor.any()

@@ -2,6 +2,7 @@
 
 from edgekit.export.solver.layer import LayerSolver
 from edgekit.export.solver.masks import QUICK, THOROUGH, Effort
+from edgekit.export.solver.rectified import Rows
 from edgekit.export.solver.weights import Form, Weights
 
-__all__ = ["QUICK", "THOROUGH", "Effort", "Form", "LayerSolver", "Weights"]
+__all__ = ["QUICK", "THOROUGH", "Effort", "Form", "LayerSolver", "Rows", "Weights"]

@@ -8,14 +8,21 @@ from edgekit.arrays import Array
 from edgekit.calibration.moments import Moments
 from edgekit.export.solver.masks import Effort, prune, refit
 from edgekit.export.solver.problem import pose
+from edgekit.export.solver.rectified import Rows, restore_activity
 from edgekit.export.solver.rounding import round_with_feedback, row_scales
 from edgekit.export.solver.weights import Form, Weights
 from edgekit.graph.sparsity import Sparsity
 
 
 class LayerSolver:
-    def __init__(self, matrix: Array, sparsity: Sparsity, moments: Moments, effort: Effort) -> None:
-        """`matrix` is the layer's own weight. If its `sparsity` is not "dense", its zeros are kept."""
+    def __init__(
+        self, matrix: Array, sparsity: Sparsity, moments: Moments, effort: Effort, rows: Rows | None = None
+    ) -> None:
+        """`matrix` is the layer's own weight. If its `sparsity` is not "dense", its zeros are kept.
+
+        `rows` are given for a layer that a ReLU or the like follows.
+        """
+        self._rows = rows
         self._original = matrix.reshape(moments.cross.shape)
         self._sparsity = sparsity
         self._moments = moments
@@ -46,8 +53,12 @@ class LayerSolver:
             stored = round_with_feedback(real / scales[..., None], mask, factors)
             real, scales = stored * scales[..., None], scales.ravel()
         bias = self._moments.output_mean - (real @ self._moments.input_mean[..., None])[..., 0]
+        stored, bias = stored.reshape(bias.size, -1), bias.ravel()
+        if self._rows is not None:
+            gains, bias = restore_activity(real, bias, self._rows)
+            stored, scales = (stored * gains[:, None], None) if scales is None else (stored, scales * gains)
         misfit = 0.0 if form.sparsity == "dense" else self._problems[0].misfit(weights[0])
-        return Weights(form, stored.reshape(bias.size, -1), bias.ravel(), scales, misfit)
+        return Weights(form, stored, bias, scales, misfit)
 
     def _fit(self, sparsity: Sparsity) -> tuple[Array, Array]:
         if sparsity == "dense":

@@ -23,3 +23,7 @@ class Weights:
     """For int8 codes, one for each row."""
     misfit: float = 0.0
     """The mean squared error that the mask adds to the layer's own output."""
+
+    @property
+    def real(self) -> Array:
+        return self.matrix if self.scales is None else self.matrix * self.scales[:, None]
