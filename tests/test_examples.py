@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import re
 import runpy
 import shutil
 import signal
@@ -14,12 +15,24 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 
 from edgekit.streaming import Fuser
 from tests.support import fake_ros
 from tests.support.bundles import STEPS, save_bundle
-from tests.support.cameras import HEIGHT, PATIENCE_S, WIDTH, needs_gstreamer, pipeline, play, scene, until
+from tests.support.cameras import (
+    HEIGHT,
+    PATIENCE_S,
+    WIDTH,
+    needs_gstreamer,
+    numbered,
+    pipeline,
+    play,
+    save_video,
+    scene,
+    until,
+)
 from tests.support.graphs import SIDE, GraphBuilder, accumulator
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -53,6 +66,18 @@ def test_the_jetson_service_tells_systemd_and_stops_cleanly(tmp_path):
                 run.terminate()
     (video,) = tmp_path.glob("*.mp4")
     assert (run.returncode, play(video)[0][0].shape) == (0, (HEIGHT, WIDTH, 3))
+
+
+@pytest.mark.parametrize("name", ["camera.md", "robot.md"])
+def test_the_manuals_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for video in ("rgb.mp4", "nir.mp4"):
+        save_video(video, [numbered(1)] * 3)
+    graph = GraphBuilder()
+    onnx.save(graph.model({graph.node("Tanh", graph.input("x", [1, 4])): [1, 4]}), "policy.onnx")
+    examples = re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / "docs" / name).read_text(), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})
 
 
 def test_the_systemd_unit(tmp_path):

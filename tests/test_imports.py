@@ -53,4 +53,13 @@ def test_a_missing_extra_is_named():
 
 def test_every_public_name_exists():
     assert all(hasattr(edgekit, name) for name in edgekit.__all__)
+    assert all(hasattr(edgekit.streaming, name) for name in edgekit.streaming.__all__)
     assert not hasattr(edgekit, "absent")
+
+
+def test_the_fuser_needs_only_the_base_install_and_the_loop_names_its_extra():
+    absent = "sys.modules.update(dict.fromkeys(['av', 'cv2', 'rosbags', 'scipy', 'torch']))\n"
+    frames = "numpy.full((8, 8, 3), 9, 'uint8'), numpy.eye(8, dtype='uint8')"
+    imported_by(f"{absent}import edgekit, numpy; edgekit.streaming.Fuser(backend='onnxruntime')({frames})")
+    result = python(f"{absent}import edgekit.__main__", "fuse", "--rgb", "a", "--nir", "b", "-o", "c")
+    assert re.fullmatch(r'error: .*pip install "\.\[camera\]"\n', result.stderr)

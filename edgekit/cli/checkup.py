@@ -70,7 +70,7 @@ _LABELS = {
 
 def _machine() -> dict[str, str | None]:
     versions = [f"edgekit {edgekit.__version__}", f"Python {platform.python_version()}"]
-    for name in ("numpy", "onnxruntime", "tensorrt", "cuda-bindings"):
+    for name in ("numpy", "onnxruntime", "tensorrt", "cuda-bindings", "opencv-python-headless", "av"):
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
     return {

@@ -85,6 +85,8 @@ def fuse(
     for name, value in {"--gain": gain, "--seconds": seconds}.items():
         if value is not None and not 0 < value < float("inf"):
             raise typer.BadParameter("expected a number above 0", param_hint=name)
+    if html and html.suffix.lower() not in (".html", ".htm"):
+        raise typer.BadParameter("the name must end in .html", param_hint="--html")
     choice, streaming = backend_choice(backend), edgekit.streaming
     make_loop = streaming.FusionLoop  # First, since it says so if the camera extra is missing.
 

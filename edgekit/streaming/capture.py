@@ -9,7 +9,7 @@ from dataclasses import replace
 from edgekit.errors import StreamError
 from edgekit.streaming.channel import Channel
 from edgekit.streaming.crew import Crew
-from edgekit.streaming.frames import Frame, Gap, Pair
+from edgekit.streaming.frames import USUAL_RATE_HZ, Frame, Gap, Pair
 from edgekit.streaming.pairing import LivePairer, pair_recorded
 from edgekit.streaming.sources import ImageSource, Source, StalledError
 from edgekit.streaming.sources.images import match_folders
@@ -18,7 +18,7 @@ from edgekit.streaming.tally import Tally
 RECONNECT_S = 30.0
 
 _NIR_START_S = 2.0
-_RETRY_S = 0.5
+_RETRY_S, _SLOWEST_RETRY_S = 0.5, 4.0
 _READ_AHEAD = 2
 _REPEAT_NOTICE_S = 10.0
 
@@ -62,6 +62,13 @@ class Capture:
             )
         if isinstance(color, ImageSource) and isinstance(nir, ImageSource) and match_folders(color, nir):
             self._tolerance_s = 0.0  # The neighbour of a missing picture may be of another scene.
+            return
+        for source in self._sources if nir else ():
+            if isinstance(source, ImageSource) and source.clock == "order" and not source.fps:
+                text = (
+                    f"pairing {source.name} as if at {USUAL_RATE_HZ:g} frames/s; to set its rate, add ,fps=N"
+                )
+                self._tally.notices.say("rate", text)
 
     def start(self) -> None:
         self._crew.start("the colour reader", self._read_color)
@@ -150,7 +157,8 @@ class Capture:
                     raise StreamError(
                         f"the {role} camera did not come back within {reconnect_s:g} s: {error}"
                     ) from error
-            self._stop.wait(tried_s + _RETRY_S - time.monotonic())
+            pause_s = min(max((tried_s - lost_s) / 2, _RETRY_S), _SLOWEST_RETRY_S)
+            self._stop.wait(tried_s + pause_s - time.monotonic())
 
     def _connection(self, source: Source, role: str) -> Iterator[Frame]:
         last_good_s, damage, is_empty = time.monotonic(), "it is empty", True

@@ -46,6 +46,8 @@ class Crew:
                 done.set()
 
         thread = threading.Thread(target=run, name=name, daemon=True)
+        if self._deadline_s < math.inf:  # Stopped while starting, perhaps long ago.
+            self._deadline_s = time.monotonic() + PATIENCE_S
         thread.start()
         self._threads.append((thread, done))
 

@@ -37,6 +37,11 @@ class Frame:
     """How long it took to decode."""
     arrived_s: float = field(default_factory=time.monotonic)
 
+    @property
+    def is_timed(self) -> bool:
+        """The images of a folder with no stated rate may not be a sequence at all."""
+        return self.clock != "order" or self.rate_hz is not None
+
     def birth(self) -> tuple[float, Clock]:
         """When the frame's age starts, by `time.monotonic`, and what happened then."""
         least, most = _PLAUSIBLE_AGE_S
@@ -55,6 +60,8 @@ class Gap(NamedTuple):
 class Pair(NamedTuple):
     color: Frame
     nir: Frame | None
+    missed_by_s: float | None = None
+    """How far off the nearest NIR frame was, if it was too far."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,7 +29,7 @@ from edgekit.streaming.registration import Registration
 from edgekit.streaming.registration.aligner import Aligner
 from edgekit.streaming.sinks import Sink, SinkLike, open_sink
 from edgekit.streaming.sources import Source, SourceLike, open_source
-from edgekit.streaming.sources.base import require_positive
+from edgekit.streaming.sources.base import FileSource, require_positive
 from edgekit.streaming.stage import FusionStage
 from edgekit.streaming.tally import Tally
 
@@ -87,8 +87,7 @@ class FusionLoop:
         """Until the colour source ends, `seconds` pass from the first result, `stop`, Ctrl-C or SIGTERM."""
         require_positive("seconds", seconds)
         with _stopping_on_signals(self.stop), closing(self):
-            if not self._is_used:
-                self.start()
+            self.start()
             self.wait_for_first_frame()
             self._crew.wait(seconds or math.inf)
         return self.figures()
@@ -184,7 +183,7 @@ class FusionLoop:
 
 
 def _refuse_overwriting(sources: Sequence[Source], sinks: Sequence[Sink]) -> None:
-    taken = {path.resolve() for source in sources for path in source.files}
+    taken = {Path(source.path).resolve() for source in sources if isinstance(source, FileSource)}
     for path in filter(None, (sink.path for sink in sinks)):
         if path.resolve() in taken or (
             path.is_file() and path.resolve().parent in taken and is_image_name(path)

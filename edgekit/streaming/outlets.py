@@ -22,7 +22,8 @@ Step: TypeAlias = Callable[[Array], Any]
 Birth: TypeAlias = tuple[float, Clock]
 
 _WRITE_BEHIND = 2
-_LOOK_EVERY_S = 2.0
+_FIRST_LOOKS_S, _LATER_LOOKS_S = 1.0, 10.0
+"""Between checks of the alignment. Each takes some milliseconds from the frame after it."""
 
 
 class Outlets:
@@ -34,7 +35,7 @@ class Outlets:
         self._to_steps: Channel[tuple[Result, Birth]] = self._channel("steps")
         self._to_sinks: list[Channel[Result]] = []
         self._to_watch = Channel[Result](LOOKS, on_drop=lambda: None)
-        self._looked_s = 0.0
+        self._looks, self._next_look_s = 0, 0.0
 
     def iterator(self) -> Channel[Result]:
         self._to_sinks.append(self._channel("iterator"))
@@ -89,9 +90,9 @@ class Outlets:
         self._tally.add(result, birth[1])
         for channel in self._to_sinks:
             channel.put(result)
-        is_due = now - self._looked_s > _LOOK_EVERY_S or (result.index < LOOKS and not self._is_live)
-        if is_due and result.used_nir:
-            self._looked_s = now
+        if result.used_nir and (now > self._next_look_s or (self._looks < LOOKS and not self._is_live)):
+            self._looks += 1
+            self._next_look_s = now + (_FIRST_LOOKS_S if self._looks < LOOKS else _LATER_LOOKS_S)
             self._to_watch.put(result)
 
     def _feed(self, sink: Sink, name: str, results: Channel[Result]) -> None:

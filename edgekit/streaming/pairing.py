@@ -34,7 +34,9 @@ def pair_recorded(colors: Iterable[Frame], nirs: Iterable[Frame], tolerance_s: f
 
 def _nearest(color: Frame, nirs: Iterable[Frame], tolerance_s: float) -> Pair:
     nir = min(nirs, key=lambda nir: abs(nir.time_s - color.time_s), default=None)
-    return Pair(color, nir if nir and abs(nir.time_s - color.time_s) <= tolerance_s + _ROUNDING_S else None)
+    if nir and (apart_s := abs(nir.time_s - color.time_s)) > tolerance_s + _ROUNDING_S:
+        return Pair(color, None, apart_s)
+    return Pair(color, nir)
 
 
 class LivePairer:

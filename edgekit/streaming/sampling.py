@@ -31,10 +31,7 @@ def sample_pairs(
                 unpaired_s = None if pair.nir else unpaired_s or frame.arrived_s
                 if capture.is_live and unpaired_s and frame.arrived_s - unpaired_s > _LONGEST_WAIT_S:
                     raise StreamError(f"{sources[1].name} gives no frames from the same moments as colour")
-                is_due = abs(frame.time_s - last_s) >= every_s or (frame.clock, frame.rate_hz) == (
-                    "order",
-                    None,
-                )
+                is_due = abs(frame.time_s - last_s) >= every_s or not frame.is_timed
                 if is_due and (pictures := develop(pair)).nir is not None:
                     last_s = frame.time_s
                     yield pictures.color, pictures.nir

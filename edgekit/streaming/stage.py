@@ -73,14 +73,16 @@ class FusionStage:
 
     def _metered_gain(self, color: Array, frame: Frame) -> float:
         """A folder may hold a sequence, whose exposure must be steady, or stills that each need their own."""
-        if frame.clock == "order" and frame.rate_hz is None:
+        if not frame.is_timed:
             last, self._thumbnail = self._thumbnail, resized(as_grey(color).astype(np.float32), _THUMBNAIL)
             if last is not None and _is_another_scene(last, self._thumbnail):
                 self._exposure = Exposure()
         return self._exposure.update(color, frame.time_s)
 
     def _tell(self, pair: Pair, used_nir: bool, nir_only: bool) -> None:
-        cause = "the NIR frame is blank" if pair.nir else "there is no NIR frame from the same moment"
+        cause = "the NIR frame is blank" if pair.nir else "there is no NIR frame for this colour frame"
+        if pair.missed_by_s and pair.color.is_timed:
+            cause = f"the nearest NIR frame is {1e3 * pair.missed_by_s:,.0f} ms away, beyond the tolerance"
         track = self._tally.notices.track
         track("no NIR", not used_nir, f"{cause}, so carrying on with colour alone", "NIR is in use again")
         track(

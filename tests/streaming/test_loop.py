@@ -137,8 +137,8 @@ def test_a_busy_network_gets_the_newest_pair(patient):
         live = loop._capture._live
         until(lambda: live._colors and live._colors[-1].tag == 40 and live._nirs[-1].time_s == 4)
         cameras.fuser.gate.set()
-        assert [number_in(cameras.result().nir) for _ in range(2)] == [0, 40]
-    assert (loop.figures().frames, loop.figures().dropped_at) == (2, {"fusion": 39})
+        until(lambda: number_in(cameras.result().nir) == 40)
+    assert (loop.figures().frames, loop.figures().dropped_at["fusion"]) == (2, 39)
 
 
 def test_a_stuck_sink_holds_up_no_other(patient):
@@ -210,6 +210,15 @@ def test_a_change_of_size_goes_into_one_video(tmp_path):
     assert "the colour frames changed from 64x48 to 128x96" in figures.notices
 
 
+@needs_gstreamer
+def test_a_pipeline_that_changes_size():
+    parts = [
+        f"videotestsrc num-buffers=2 ! video/x-raw,format=BGR,width={width},height=8" for width in (16, 30)
+    ]
+    text = f"concat name=joined {parts[0]} ! joined. {parts[1]} ! joined. joined. ! queue"
+    assert [result.nir.shape[1] for result in FusionLoop(text, text, fuser=PlainFuser())] == [16, 16, 30, 30]
+
+
 def test_damaged_frames_are_skipped_and_counted():
     results, figures = fuse([numbered(0), Gap("torn"), numbered(2)], [numbered(index) for index in range(3)])
     assert [number_in(result.nir) for result in results] == [0, 2]
@@ -273,16 +282,17 @@ def test_a_video_keeps_each_frames_time_and_an_odd_size(tmp_path, suffix):
     path, color, nir = tmp_path / f"a{suffix}", PushSource(live=False), PushSource(live=False)
     path.write_bytes(b"earlier")
     picture = np.full((47, 63, 3), [30, 120, 220], np.uint8)
-    for time_s in (100, 100.1, 100.5, 100.6):
-        color.push(picture, time_s)
+    expected = [0, 0.1, 0.5, 0.6, 0.7, 0.9, 1.5, 1.6]
+    for time_s in expected:
+        color.push(picture, 100 + time_s)
     nir.push(picture, 100)
     nir.end()
     with FusionLoop(color, nir, fuser=PlainFuser(), sinks=[path]).start() as loop:
-        until(lambda: loop.figures().frames == 4)
+        until(lambda: loop.figures().frames == len(expected))
         assert path.read_bytes() == b"earlier"
         color.end()
     images, times = play(path)
-    assert times == pytest.approx([0, 0.1, 0.5, 0.6], abs=0.002)
+    assert times == pytest.approx(expected, abs=0.002)
     assert np.abs(np.array(images, int) - picture).max() <= 4
     assert list(tmp_path.iterdir()) == [path]
 

@@ -17,7 +17,7 @@ def frame(ms):
 
 
 def in_ms(pair):
-    return tuple(each and round(each.time_s * 1e3) for each in pair)
+    return tuple(each and round(each.time_s * 1e3) for each in pair[:2])
 
 
 @given(TIMES, TIMES, st.integers(0, 200))

@@ -29,7 +29,9 @@ def page_html(summary: Summary, recording: Recording) -> str:
         report=summary,
         sections=result_sections(summary.results),
         context=context_rows(summary),
-        distribution=charts.distribution(recording.latencies),
+        distribution=charts.distribution(
+            recording.latencies, "frames" if summary.results[0].stream else "calls"
+        ),
         timeline=charts.timeline(recording.latencies, summary.results[0].pacing),
         power=charts.power(recording, summary.results[0].budget),
         temperature=charts.temperature(recording),

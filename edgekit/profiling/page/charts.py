@@ -40,7 +40,7 @@ class Chart:
         self.marks.append((kind, result, "".join(steps)))
 
 
-def distribution(latencies: Sequence[Latency]) -> Chart | None:
+def distribution(latencies: Sequence[Latency], counted: str) -> Chart | None:
     """Up to the greatest p99. The timeline shows the calls beyond it."""
     if not latencies:
         return None
@@ -48,7 +48,7 @@ def distribution(latencies: Sequence[Latency]) -> Chart | None:
     x = Scale.of_times("ms", least, max(latency.p99_ms for latency in latencies), from_zero=False)
     edges = x.edges(_BINS)
     shares = [100 * np.histogram(latency.samples_ms, edges)[0] / latency.count for latency in latencies]
-    chart = Chart(x, Scale.linear("% of calls", 0, 1.08 * float(np.max(shares))))
+    chart = Chart(x, Scale.linear(f"% of {counted}", 0, 1.08 * float(np.max(shares))))
     for index, share in enumerate(shares):
         chart.draw("area", index, edges.repeat(2), np.pad(share.repeat(2), 1))
     return chart

@@ -35,6 +35,7 @@ class CpuSession:
     def __init__(self, bundle: Bundle, isa: InstructionSet, threads: int, cache: Cache) -> None:
         self._bundle, self._isa, self._cache = bundle, isa, cache
         self._executors: dict[tuple[Shape, ...], Executor] = {}
+        self._chosen: dict[object, object] = {}  # The tuner's choices, which also serve later shapes.
         self._shortcut: Shortcut | None = None
         self._is_closed = False
         self._lock = threading.Lock()
@@ -90,7 +91,7 @@ class CpuSession:
             from edgekit.runtime.cpu.stages import stage_model
             from edgekit.runtime.cpu.tuning import Tuner
 
-            model = stage_model(self._bundle.model_bytes(), shapes, self._isa, Tuner(self._isa))
+            model = stage_model(self._bundle.model_bytes(), shapes, self._isa, Tuner(self._isa, self._chosen))
             compiled, weights = compile_program(model, self._isa)
             stored = pickle.dumps(compiled) + weights
             self._cache.write(key, stored)

@@ -16,7 +16,7 @@ from edgekit.streaming.sinks.base import Figures, Growing, Sink, require_writabl
 from edgekit.streaming.sinks.views import side_by_side
 
 # Fragments play whatever becomes of the process, and need no index that grows in memory.
-_FRAGMENTS = {"movflags": "frag_keyframe+empty_moov+default_base_moof", "flush_packets": "1"}
+_FRAGMENTS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "1000000", "flush_packets": "1"}
 CONTAINERS = {
     ".mp4": ("mp4", _FRAGMENTS),
     ".m4v": ("mp4", _FRAGMENTS),

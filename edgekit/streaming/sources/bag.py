@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ import cv2
 
 from edgekit.errors import EdgekitError, StreamError
 from edgekit.streaming.frames import Frame, Gap
-from edgekit.streaming.sources.base import Frames, Source
+from edgekit.streaming.sources.base import FileSource, Frames
 from edgekit.streaming.sources.ros_images import unpack
 
 if TYPE_CHECKING:
@@ -23,20 +22,15 @@ _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 
 
 @dataclass(eq=False)
-class BagSource(Source):
+class BagSource(FileSource):
     """Frames have their headers' stamps, or else the times at which they were recorded."""
 
-    path: str | PathLike[str]
     topic: str | None = None
     """Needed if the bag has several image topics."""
 
     @property
     def name(self) -> str:
         return f"{self.topic} in {self.path}" if self.topic else str(self.path)
-
-    @property
-    def files(self) -> list[Path]:
-        return [Path(self.path)]
 
     def frames(self, stop: Event) -> Frames:
         with self._reader() as reader:

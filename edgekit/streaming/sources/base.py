@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from pathlib import Path
+from os import PathLike
 from threading import Event
 from typing import TypeAlias
 
@@ -47,11 +47,6 @@ class Source(ABC):
     def name(self) -> str:
         """For messages, so without any password."""
 
-    @property
-    def files(self) -> list[Path]:
-        """What it reads, which no sink may write."""
-        return []
-
     def open(self, stop: Event) -> None:  # noqa: B027
         """Raises a `StreamError` for whatever can be found wrong before the first frame."""
 
@@ -65,6 +60,15 @@ class Source(ABC):
     def patience_s(self, *, is_first: bool) -> float:
         """A camera takes longer over its first frame."""
         return max(self.stall_s, _START_S) if is_first else self.stall_s
+
+
+@dataclass(eq=False)
+class FileSource(Source):
+    path: str | PathLike[str]
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
 
 
 def require_positive(name: str, value: float | None) -> None:

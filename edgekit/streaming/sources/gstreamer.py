@@ -203,7 +203,8 @@ class _Process:
             self._child.wait()
 
     def _read(self, length: int, stop: Event, patience_s: float) -> Array:
-        data, filled, deadline_s = np.empty(length, np.uint8), 0, time.monotonic() + patience_s
+        """Counts its waits and not the clock, so that a pause of this process is not blamed on the camera."""
+        data, filled, waited_s = np.empty(length, np.uint8), 0, 0.0
         while filled < length:
             if stop.is_set():
                 raise _StoppedError
@@ -212,6 +213,6 @@ class _Process:
                     self.close()
                     raise StreamError(f"{self._name} died, with status {self._child.returncode}")
                 filled += count
-            elif time.monotonic() > deadline_s:
+            elif (waited_s := waited_s + POLL_S) > patience_s:
                 raise StalledError(f"{self._name} gave no frame for {patience_s:g} s")
         return data

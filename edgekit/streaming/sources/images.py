@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from threading import Event
 
@@ -12,26 +11,17 @@ from edgekit.data.images import IMAGE_SUFFIXES, is_image_name
 from edgekit.errors import StreamError
 from edgekit.streaming.frames import USUAL_RATE_HZ, Clock, Frame, Gap
 from edgekit.streaming.pixels import decode_image
-from edgekit.streaming.sources.base import Frames, Source, require_positive
+from edgekit.streaming.sources.base import FileSource, Frames, require_positive
 
-_UNIX_TIME = re.compile(r"(\d{10})(?:\.(\d+)|(\d{3}|\d{6}|\d{9}))")
+_UNIX_TIME = re.compile(r"([12]\d{9})(?:\.(\d+)|(\d{3}|\d{6}|\d{9}))")
 """In seconds with a fraction, as in the TUM data sets, or in a finer unit, as in EuRoC."""
 
 
 @dataclass(eq=False)
-class ImageSource(Source):
+class ImageSource(FileSource):
     """One image, or those in a folder, with 2 before 10."""
 
-    path: str | PathLike[str]
     fps: float | None = None
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    @property
-    def files(self) -> list[Path]:
-        return [Path(self.path)]
 
     def open(self, stop: Event) -> None:
         require_positive("fps", self.fps)

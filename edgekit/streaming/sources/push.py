@@ -80,13 +80,13 @@ class PushSource(Source):
         self.end()
 
     def frames(self, stop: Event) -> Frames:
-        last_s = time.monotonic()
+        waited_s = 0.0
         while not stop.is_set():
             try:
                 frame = self._channel.get(POLL_S)
             except TimeoutError:
                 patience_s = self.patience_s(is_first=not self._has_started)
-                if self.live and time.monotonic() - last_s > patience_s:
+                if self.live and (waited_s := waited_s + POLL_S) > patience_s:
                     raise StalledError(f"{self.name} gave no frame for {patience_s:g} s") from None
                 continue
             while self._overrun:
@@ -94,7 +94,6 @@ class PushSource(Source):
                 yield Gap("pushed faster than it could be read", is_damage=False)
             if frame is None:
                 return
-            self._has_started = True
+            self._has_started, waited_s = True, 0.0
             yield frame
-            last_s = time.monotonic()
         self.end()

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 from threading import Event
 
@@ -16,27 +15,19 @@ from av.video.reformatter import VideoReformatter
 from edgekit.arrays import Array
 from edgekit.errors import StreamError
 from edgekit.streaming.frames import USUAL_RATE_HZ, Frame, Gap
-from edgekit.streaming.sources.base import Frames, Source, StalledError, without_passwords
+from edgekit.streaming.sources.base import FileSource, Frames, Source, StalledError, without_passwords
 
 _CONNECT_S = 5.0
 _MOST_DRIFT = 1e-3
 """Between a camera's clock and ours. Crystals differ by a tenth of this."""
 _MOST_BACKLOG_S = 2.0
+_TICK_RATE_HZ = 1000
+"""Where FFmpeg knows no frame rate, it gives that of the stream's clock, which is this or more."""
 _LOW_DELAY = {"rtsp_transport": "tcp", "analyzeduration": "100000", "fpsprobesize": "0"}
 
 
 @dataclass(eq=False)
-class VideoSource(Source):
-    path: str | PathLike[str]
-
-    @property
-    def name(self) -> str:
-        return str(self.path)
-
-    @property
-    def files(self) -> list[Path]:
-        return [Path(self.path)]
-
+class VideoSource(FileSource):
     def frames(self, stop: Event) -> Frames:
         try:
             # An absolute path cannot be taken for an address.
@@ -93,7 +84,8 @@ def _decode(container: InputContainer, name: str) -> Iterator[Frame | Gap]:
         raise StreamError(f"{name} has no video")
     stream, converter = container.streams.video[0], VideoReformatter()
     stream.codec_context.thread_count = 1  # More would add delay, and take cores from the network.
-    rate_hz = float(stream.average_rate or stream.guessed_rate or 0) or None
+    stated = float(stream.average_rate or stream.guessed_rate or 0)
+    rate_hz = stated if 0 < stated < _TICK_RATE_HZ else None
     period_s = 1 / (rate_hz or USUAL_RATE_HZ)
     time_s, packets = -period_s, 0
     for packet in container.demux(stream):
