@@ -20,20 +20,21 @@ import pytest
 
 from edgekit.streaming import Fuser
 from tests.support import fake_ros
-from tests.support.bundles import STEPS, save_bundle
+from tests.support.bundles import save_bundle
 from tests.support.cameras import (
     HEIGHT,
     PATIENCE_S,
     WIDTH,
     needs_gstreamer,
     numbered,
+    one_box,
     pipeline,
     play,
     save_video,
     scene,
     until,
 )
-from tests.support.graphs import SIDE, GraphBuilder, accumulator
+from tests.support.graphs import GraphBuilder, accumulator
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PACKAGE = EXAMPLES / "ros2/edgekit_fusion"
@@ -90,17 +91,6 @@ def test_the_systemd_unit(tmp_path):
     (copy := tmp_path / UNIT.name).write_text(UNIT.read_text().replace(python, sys.executable))
     checked = subprocess.run(["systemd-analyze", "verify", copy], capture_output=True, text=True)
     assert (checked.returncode, UNIT.name in checked.stderr) == (0, False), checked.stderr
-
-
-def one_box(path):
-    """A detector that always finds the input's top left quarter."""
-    graph = GraphBuilder()
-    nothing = graph.node(
-        "Mul", graph.node("ReduceMean", graph.input("image", [1, 3, SIDE, SIDE]), keepdims=0), np.float32(0)
-    )
-    box = graph.node("Add", nothing, np.float32([[[0, 0, SIDE / 2, SIDE / 2, 0.75, 1]]]))
-    fields = {"preprocessing": STEPS, "box_format": "end2end", "class_names": ("wall", "door")}
-    return save_bundle(path, graph.model({box: [1, 1, 6]}), **fields)
 
 
 def test_the_ros_node_keeps_headers_and_reports_its_health(tmp_path, monkeypatch):

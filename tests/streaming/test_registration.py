@@ -1,12 +1,23 @@
+from contextlib import closing
+
 import cv2
 import numpy as np
 import pytest
 
 from edgekit import StreamError
-from edgekit.streaming import FusionLoop, Registration, register
+from edgekit.streaming import FusionLoop, Registration, register, sample_pairs
 from edgekit.streaming.registration.aligner import misalignment
 from edgekit.streaming.registration.model import Warp
-from tests.support.cameras import PlainFuser, save_images, scene
+from tests.support.cameras import (
+    PlainFuser,
+    needs_gstreamer,
+    number_in,
+    numbered,
+    pipeline,
+    save_images,
+    save_video,
+    scene,
+)
 
 NIR_SIZE = 400, 320
 TO_COLOR = np.array([[0.8, 0.05, -4], [-0.04, 0.78, 3], [6e-5, -4e-5, 1]])
@@ -112,3 +123,19 @@ def test_misalignment_is_measured_and_told(tmp_path, shift):
 def test_noise_says_nothing_about_alignment():
     noise = np.random.default_rng(0).poisson(3, (480, 640, 3)).astype(np.uint8)
     assert misalignment(noise, scene(0, 640, 480)[1]) is None
+
+
+def test_pairs_are_taken_from_a_recording_at_intervals(tmp_path):
+    video = save_video(tmp_path / "a.mp4", [numbered(index) for index in range(25)], rate=10)
+    assert [tuple(map(number_in, pair)) for pair in sample_pairs(video, video, 0.95)] == [
+        (0, 0),
+        (10, 10),
+        (20, 20),
+    ]
+
+
+@needs_gstreamer
+def test_pairs_are_taken_from_cameras():
+    with closing(sample_pairs(pipeline("pattern=red"), pipeline("pattern=white", "GRAY8"))) as pairs:
+        color, nir = next(pairs)
+    assert (color[0, 0].tolist(), nir.min() > 200) == ([0, 0, 255], True)

@@ -15,6 +15,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from edgekit.streaming import Fused
+from tests.support.bundles import STEPS, save_bundle
+from tests.support.graphs import SIDE, GraphBuilder
 
 WIDTH, HEIGHT = 64, 48
 PATIENCE_S = 120
@@ -109,6 +111,17 @@ def save_bag(path, messages, storage=None):
             serialise = store.serialize_ros1 if is_ros1 else store.serialize_cdr
             writer.write(connections[topic], round(recorded_s * 1e9), serialise(message, kind))
     return path
+
+
+def one_box(path):
+    """A detector that always finds the input's top left quarter."""
+    graph = GraphBuilder()
+    nothing = graph.node(
+        "Mul", graph.node("ReduceMean", graph.input("image", [1, 3, SIDE, SIDE]), keepdims=0), np.float32(0)
+    )
+    box = graph.node("Add", nothing, np.float32([[[0, 0, SIDE / 2, SIDE / 2, 0.75, 1]]]))
+    fields = {"preprocessing": STEPS, "box_format": "end2end", "class_names": ("wall", "door")}
+    return save_bundle(path, graph.model({box: [1, 1, 6]}), **fields)
 
 
 class PlainFuser:
