@@ -9,7 +9,12 @@ from benchmarks.peers import Runner
 from edgekit.arrays import Array
 from edgekit.data import Dataset
 from edgekit.files import write_atomically
+from edgekit.runtime import Engine
 from edgekit.tasks.classification import paired_drop, top_k_hits
+
+
+def as_runner(engine: Engine) -> Runner:
+    return lambda feed: list(engine.run(feed).values())
 
 
 def outputs_on(data: Dataset, run: Runner) -> list[Array]:

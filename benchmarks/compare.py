@@ -1,7 +1,6 @@
 """Bundles beside ONNX Runtime and OpenVINO in one process, with accuracy beside speed."""
 
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -11,13 +10,12 @@ import typer
 
 import edgekit
 from benchmarks import peers
-from benchmarks.accuracy import accuracies, kept_outputs, outputs_on
+from benchmarks.accuracy import accuracies, as_runner, kept_outputs, outputs_on
 from benchmarks.machine import describe, peak_gmacs
-from edgekit.bundle import Manifest, open_bundle
+from benchmarks.reference import WORK, float_model, outputs_path
+from edgekit.bundle import open_bundle
 from edgekit.data import open_dataset, synthetic_inputs
-from edgekit.files import write_atomically
 from edgekit.profiling.timer import time_calls
-from edgekit.runtime import Engine
 
 PEER_CALIBRATION_SAMPLES = 300
 """NNCF's own default."""
@@ -36,10 +34,10 @@ def main(
     openvino: Annotated[bool, typer.Option(help="Whether OpenVINO takes part.")] = True,
     seconds: Annotated[float, typer.Option(help="Of timing, for each contender.")] = 3.0,
     rounds: int = 10,
-    work: Annotated[Path, typer.Option(help="Where the peers' models are kept.")] = Path("build/peers"),
+    work: Annotated[Path, typer.Option(help="Where the peers' models are kept.")] = WORK,
 ) -> None:
     manifest = open_bundle(bundles[0]).manifest
-    source = _float_model(model, manifest, work / _digest(f"{model} {calib}"))
+    source = float_model(model, manifest, work, calib)
     rivals = peers.float_peers(source)[: 1 + openvino]
     if calib is not None:
         data = open_dataset(calib, manifest.inputs, manifest.preprocessing).shuffled()
@@ -54,11 +52,11 @@ def main(
     if val is not None:
         held_out, outputs = open_dataset(val, manifest.inputs, manifest.preprocessing), {}
         for peer in rivals:
-            kept = source.with_name(f"{peer.name} {_digest(val)}.npz")
+            kept = outputs_path(source, peer.name, val)
             outputs[peer.name] = kept_outputs(kept, held_out, peer.open(peer.path, usual, 1))
         for path in bundles:
             with edgekit.load(path, backend) as engine:
-                outputs[path.name] = outputs_on(held_out, _as_runner(engine))
+                outputs[path.name] = outputs_on(held_out, as_runner(engine))
         scores = accuracies(outputs, held_out)
 
     sizes = None if shape is None else tuple(map(int, shape.split(",")))
@@ -81,26 +79,6 @@ def main(
             )
         for engine in engines.values():
             engine.close()
-
-
-def _digest(key: object) -> str:
-    return hashlib.sha256(str(key).encode()).hexdigest()[:16]
-
-
-def _float_model(model: str, manifest: Manifest, folder: Path) -> Path:
-    """The peers start from the same simplified float graph as the bundles did."""
-    path = folder / "float.onnx"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        bundle = folder / "float.edgekit"
-        edgekit.export_model(model, bundle, precision="fp32", preprocessing=manifest.preprocessing)
-        with write_atomically(path) as file:
-            file.write(open_bundle(bundle).model_bytes())
-    return path
-
-
-def _as_runner(engine: Engine) -> peers.Runner:
-    return lambda feed: list(engine.run(feed).values())
 
 
 if __name__ == "__main__":

@@ -25,6 +25,21 @@ class Moments:
     cross: Array
     """Of y with x: [groups, outputs, columns]."""
 
+    def __add__(self, other: "Moments") -> "Moments":
+        rows = self.rows + other.rows
+        share = other.rows / rows
+        x_gap, y_gap = other.input_mean - self.input_mean, other.output_mean - self.output_mean
+
+        def pooled(own: Array, others: Array, gap: Array) -> Array:
+            total = gap[:, :, None] * (share * (1 - share) * x_gap[:, None, :])
+            total += (1 - share) * own
+            total += share * others
+            return np.asarray(total)
+
+        means = self.input_mean + share * x_gap, self.output_mean + share * y_gap
+        covariance = pooled(self.covariance, other.covariance, x_gap)
+        return Moments(rows, *means, covariance, pooled(self.cross, other.cross, y_gap))
+
 
 def gather_moments(samples: Iterable[tuple[Array, Array]]) -> Moments:
     """Each sample is inputs of shape [rows, groups, columns] and outputs of shape [rows, channels]."""

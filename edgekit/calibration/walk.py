@@ -28,7 +28,9 @@ class Walk:
         values = values_by_name(graph)
         passed = nodes_between(graph, before, [values[name] for name in taps])
         self._visited.update(node for node in passed if not _is_recomputed(node))
-        ahead = (value for node in graph if node not in self._visited for value in values_read(node))
+        done = {name_of(value) for node in self._visited for value in node.outputs if value.name}
+        remaining = nodes_between(graph, done, graph.outputs)
+        ahead = (value for node in remaining for value in values_read(node))
         self.live = [
             name_of(value)
             for value in dict.fromkeys([*ahead, *graph.outputs])

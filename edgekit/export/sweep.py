@@ -1,7 +1,8 @@
 """Solving the layers in running order, each on the inputs that the layers before it now give."""
 
+import logging
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,13 +16,16 @@ from edgekit.calibration.running import Values
 from edgekit.data import Dataset
 from edgekit.errors import DataError
 from edgekit.export.assembly import Draft
-from edgekit.export.solver import QUICK, THOROUGH, Effort, Form, LayerSolver, Rows, Weights
+from edgekit.export.solver import QUICK, THOROUGH, Effort, Form, LayerSolver, Rows, Weights, best_caution
 from edgekit.export.units import Unit, find_units
 from edgekit.graph.nodes import name_of, names_of
 
 _INDEPENDENT_VIEWS = 8
 _LEAST_DEPTHWISE_ROWS = 2048
 _KEPT_ROWS = 4096
+_FILES_PER_UNSEEN = 5
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,27 +58,38 @@ def sweep(
     the draft advance together. Without one, each layer is solved as if the others were untouched.
     """
     cohort = Cohort([source] if draft is None else [source, draft.model], data)
+    files = {file: number for number, file in enumerate(dict.fromkeys(data.sources))}
+    is_unseen = [files[file] % _FILES_PER_UNSEEN == _FILES_PER_UNSEEN - 1 for file in data.sources]
     for name, unit in find_units(source.graph).items():
         if name not in forms:
             continue
         drafted = None if draft is None else draft.units[name]
-        moments, kept = _observe(cohort, unit, drafted, positions[name], depth)
+        moments, unseen, kept = _observe(cohort, unit, drafted, positions[name], depth, is_unseen)
+        caution = 1.0
+        if unseen is not None:
+            wanted = forms[name] if chosen is None else [chosen[name]]
+            is_pruned = any(form.sparsity != "dense" for form in wanted)
+            caution = best_caution(unit.layer.matrix, moments, unseen, is_pruned)
+            moments += unseen
+        _log.debug("%s: %d rows, discounted by %g", name, moments.rows, caution)
         # Crops of one picture repeat one another, so they add fewer rows than they seem to.
-        rows = min(moments.rows, _INDEPENDENT_VIEWS * len(set(data.sources)) * positions[name])
-        solver = LayerSolver(
-            unit.layer.matrix, unit.layer.sparsity, replace(moments, rows=rows), depth.effort, kept
-        )
+        rows = min(moments.rows / caution, _INDEPENDENT_VIEWS * len(files) * positions[name])
+        moments = replace(moments, rows=math.ceil(rows))
+        solver = LayerSolver(unit.layer.matrix, unit.layer.sparsity, moments, depth.effort, kept)
         solved = solver.solve_all(forms[name])
-        del moments, kept, solver  # Hundreds of megabytes for a wide layer.
+        del moments, unseen, kept, solver  # Hundreds of megabytes for a wide layer.
         if draft is not None and chosen is not None:
             draft.install(name, solved[chosen[name]])
         yield name, solved
 
 
 def _observe(
-    cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, depth: Depth
-) -> tuple[Moments, Rows | None]:
-    """What the layer reads, and what it would have to write for the source's result to come out."""
+    cohort: Cohort, unit: Unit, drafted: Unit | None, positions: int, depth: Depth, is_unseen: Sequence[bool]
+) -> tuple[Moments, Moments | None, Rows | None]:
+    """What the layer reads, and what it would have to write for the source's result to come out.
+
+    Gives the moments of most samples, those of the unseen ones, and a few rows if the layer is rectified.
+    """
     layer, reader = unit.layer, drafted or unit
     columns = layer.weight.size // layer.out_channels
     # A depthwise layer fits a few weights for each channel, and its rows are the costliest to gather.
@@ -104,12 +119,24 @@ def _observe(
             kept[sample] = [array[few] for array in found]
         return found[:2]
 
+    aside: list[tuple[Array, Array]] = []
+
+    def seen() -> Iterator[tuple[Array, Array]]:
+        for sample, found in enumerate(cohort.advance(taps, samples, observe)):
+            if is_unseen[sample] and layer.groups == 1:
+                aside.append(found)
+            else:
+                yield found
+
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = gather_moments(cohort.advance(taps, samples, observe))
-    if not (np.isfinite(moments.covariance).all() and np.isfinite(moments.cross).all()):
+        moments = gather_moments(seen())
+        unseen = gather_moments(aside) if aside else None
+    if not all(
+        np.isfinite(m.covariance).all() and np.isfinite(m.cross).all() for m in (moments, unseen) if m
+    ):
         raise DataError(
             f"the calibration data gives NaN or huge values at layer '{unit.name}'; "
             "check its preprocessing and the model's weights"
         )
     columns_kept = zip(*(kept[sample] for sample in sorted(kept)), strict=True)
-    return moments, Rows(*map(np.concatenate, columns_kept)) if kept else None
+    return moments, unseen, Rows(*map(np.concatenate, columns_kept)) if kept else None

@@ -31,3 +31,17 @@ def test_samples_that_join_late_or_are_let_go_still_give_the_right_values(max_by
         held = [array for (live,) in cohort.held.values() for array in live.values()]
         assert sum(array.nbytes for array in held) <= max_bytes
         assert all(len(live) <= 2 for (live,) in cohort.held.values()), "a branch and its skip, at most"
+
+
+def test_codes_are_let_go_once_their_readers_have_run():
+    net = networks.Net()
+    x = "x"
+    for name in "abcd":
+        x = net.conv(net.quantized(x, 0.1), name, 3, 3)
+    proto = net.model({"x": [1, 3, 16, 16]}, {x: [1, 3, 16, 16]})
+    model = read_model(proto.SerializeToString())
+    infer_shapes(model)
+    cohort = Cohort([model], open_dataset(networks.pictures(2), tensor_specs(proto)[0]))
+    for tap in "abc":
+        list(cohort.advance([[tap]], 2, lambda *_: None))
+        assert [list(live) for (live,) in cohort.held.values()] == [[tap], [tap]]

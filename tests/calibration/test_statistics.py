@@ -9,7 +9,9 @@ def test_moments_match_numpy_over_many_blocks_despite_a_large_mean():
     random = np.random.default_rng(0)
     x = (random.standard_normal((20_000, 2, 3)) + 1000).astype(np.float32)
     y = (x.reshape(-1, 6)[:, :4] * 2 + random.standard_normal((20_000, 4))).astype(np.float32)
-    moments = gather_moments(zip(np.split(x, 40), np.split(y, 40), strict=True))
+    x[:500] += 0.5
+    samples = list(zip(np.split(x, 40), np.split(y, 40), strict=True))
+    moments = gather_moments(samples[:1]) + gather_moments(samples[1:])
     for group in range(2):
         joint = np.cov(np.column_stack([x[:, group], y[:, 2 * group : 2 * group + 2]]).T, bias=True)
         np.testing.assert_allclose(moments.covariance[group], joint[:3, :3], atol=1e-4)

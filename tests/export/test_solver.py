@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgekit.calibration.moments import gather_moments
-from edgekit.export.solver import THOROUGH, Form, LayerSolver
+from edgekit.export.solver import THOROUGH, Form, LayerSolver, Rows, best_caution
 from edgekit.export.solver.masks import two_largest
 
 
@@ -19,12 +19,8 @@ def solve(x, y, weight, form, sparsity="dense"):
     return LayerSolver(weight, sparsity, gather_moments([(x[:, None], y)]), THOROUGH).solve(form)
 
 
-def real_matrix(solved):
-    return solved.matrix if solved.scales is None else solved.matrix * solved.scales[:, None]
-
-
 def error(x, y, solved):
-    return np.mean((x @ real_matrix(solved).T + solved.bias - y) ** 2)
+    return np.mean((x @ solved.real.T + solved.bias - y) ** 2)
 
 
 def least_squares_errors(x, y, kept):
@@ -85,6 +81,31 @@ def test_silent_inputs_and_zero_weights_give_finite_results(form):
     weight[:2] = 0
     for inputs in (x * (np.arange(16) > 5).astype(np.float32), np.zeros_like(x)):
         solved = solve(inputs, inputs @ weight.T, weight, form)
-        assert np.isfinite(real_matrix(solved)).all()
+        assert np.isfinite(solved.real).all()
         assert np.isfinite(solved.bias).all()
         assert solved.scales.min() > 0
+
+
+def test_pruning_leaves_a_rarely_firing_channel_as_active_as_it_was():
+    random = np.random.default_rng(0)
+    x, weight = (random.standard_normal(shape, np.float32) for shape in ((40_000, 32), (24, 32)))
+    y = x @ weight.T - 1.5 * np.linalg.norm(weight, axis=1)
+    fit, unseen = slice(20_000), slice(20_000, None)
+
+    def activity(rows):
+        moments = gather_moments([(x[fit, None], y[fit])])
+        solved = LayerSolver(weight, "dense", moments, THOROUGH, rows).solve(Form("int8", "2:4"))
+        return np.maximum(x[unseen] @ solved.real.T + solved.bias, 0).mean() / np.maximum(y[unseen], 0).mean()
+
+    assert activity(None) < 0.8
+    assert activity(Rows(x[fit, None], y[fit], np.zeros_like(y[fit]))) == pytest.approx(1, abs=0.03)
+
+
+def test_rows_that_repeat_one_another_are_trusted_less():
+    x, weight = layer(columns=64, samples=4000)
+
+    def caution(rows):
+        fitted, unseen = (gather_moments([(part[:, None], part @ weight.T)]) for part in np.split(rows, 2))
+        return best_caution(weight, fitted, unseen, is_pruned=True)
+
+    assert caution(x) == 1 < caution(x[::100].repeat(100, axis=0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.calibration.moments import Moments
-from edgekit.export.solver.masks import Effort, prune, refit
+from edgekit.export.solver.masks import Effort, prune, under_mask
 from edgekit.export.solver.problem import pose
 from edgekit.export.solver.rectified import Rows, restore_activity
 from edgekit.export.solver.rounding import round_with_feedback, row_scales
@@ -69,5 +69,5 @@ class LayerSolver:
             weights, mask = prune(problem, sparsity == "paired", self._effort, bool(self._patterns_left))
         else:
             mask = original != 0
-            weights = refit(problem, original * problem.unit, mask, self._effort)
+            weights = under_mask(problem, original * problem.unit, mask, self._effort)
         return weights[None], mask[None]

@@ -5,6 +5,7 @@ data and a sparse copy that obeys the rule, and draws them together ever harder.
 over the columns, it can take back an early choice.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,7 +56,11 @@ def prune(problem: Problem, paired: bool, effort: Effort, will_repeat: bool = Fa
             mask = _mask_for(dual, paired)
             sparse = dual * mask
             dual -= sparse
-    return refit(problem, sparse, mask, effort), mask
+    return under_mask(problem, sparse, mask, effort), mask
+
+
+def under_mask(problem: Problem, start: Array, mask: Array, effort: Effort) -> Array:
+    return refit(problem.curve, problem.curve(problem.best - start), start, mask, effort.refit_steps)
 
 
 def _mask_for(weights: Array, paired: bool) -> Array:
@@ -63,12 +68,12 @@ def _mask_for(weights: Array, paired: bool) -> Array:
     return two_largest(scores[0::2] + scores[1::2]).repeat(2, axis=0) if paired else two_largest(scores)
 
 
-def refit(problem: Problem, weights: Array, mask: Array, effort: Effort) -> Array:
-    """Conjugate gradients on the kept weights, every row at once."""
-    residual = (problem.best - weights) @ problem.hessian * mask
+def refit(curve: Callable[[Array], Array], slope: Array, weights: Array, mask: Array, steps: int) -> Array:
+    """Conjugate gradients on the kept weights, every row at once. `curve` multiplies by the Hessian."""
+    residual = slope * mask
     direction, size = residual, _dot(residual, residual)
-    for _ in range(effort.refit_steps):
-        curved = direction @ problem.hessian * mask
+    for _ in range(steps):
+        curved = curve(direction) * mask
         length = _ratio(size, _dot(direction, curved))
         weights, residual = weights + length * direction, residual - length * curved
         size, previous_size = _dot(residual, residual), size

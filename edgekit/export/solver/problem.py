@@ -23,6 +23,9 @@ class Problem:
     inverses: dict[float, Array] = field(default_factory=dict)
     """Kept for a layer that is pruned in more than one pattern."""
 
+    def curve(self, step: Array) -> Array:
+        return np.asarray(step @ self.hessian)
+
     def misfit(self, weights: Array) -> float:
         return float(np.square((weights - self.best) @ self.factor).sum())
 
@@ -33,22 +36,28 @@ def pose(covariance: Array, cross: Array, original: Array, rows: int) -> Problem
     The inputs come from the compressed network and the wanted outputs from the source, so the best weights
     undo what they can of the error that earlier layers made.
     """
-    variances = np.maximum(np.diagonal(covariance), 0)
-    typical = np.median(variances[variances > 0]) if variances.any() else 1.0
-    damping = _LEAST_DAMPING + _DAMPING_PER_COLUMN_PER_ROW * len(covariance) / rows
+    boost = 1.0
     while True:
-        # The typical variance guards inputs that these samples happened to leave almost silent.
-        unit = np.sqrt(variances + damping * (variances + max(typical, 1e-20)) / 2).astype(np.float32)
+        unit = damped_units(covariance, rows, boost)
         hessian = covariance / unit
         hessian /= unit[:, None]
         np.fill_diagonal(hessian, 1)
         factor, failed = lapack.spotrf(hessian.T, lower=True)
         if not failed:
             break
-        damping *= 10  # Rounding made the covariance indefinite.
+        boost *= 10  # Rounding made the covariance indefinite.
     gradient = (cross - original @ covariance) / unit
     step = cho_solve((factor, True), gradient.T, check_finite=False).T
     return Problem(hessian, factor, np.ascontiguousarray(original * unit + step), unit)
+
+
+def damped_units(covariance: Array, rows: float, boost: float = 1) -> Array:
+    """The root of each input's variance, with the damping added."""
+    variances = np.maximum(np.diagonal(covariance), 0)
+    # The typical variance guards inputs that these samples happened to leave almost silent.
+    typical = np.median(variances[variances > 0]) if variances.any() else 1.0
+    damping = boost * (_LEAST_DAMPING + _DAMPING_PER_COLUMN_PER_ROW * len(covariance) / rows)
+    return np.asarray(np.sqrt(variances + damping * (variances + max(typical, 1e-20)) / 2), np.float32)
 
 
 def shifted_inverse(hessian: Array, shift: float) -> Array:
