@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from edgekit.arrays import Array, Shape
 from edgekit.graph.nodes import attribute, constant, is_op, name_of, operand, optional_operand
-from edgekit.graph.shapes import with_input_shapes
+from edgekit.graph.shapes import settle_sizes, with_input_shapes
 from edgekit.graph.sparsity import GROUP, Sparsity, sparsity_of
 
 Precision: TypeAlias = Literal["int8", "fp16", "fp32"]
@@ -105,7 +105,9 @@ def weight_layers(graph: ir.Graph) -> list[Layer]:
 
 def sized_layers(model: ir.Model, input_shapes: Mapping[str, Shape] | None = None) -> list[Layer]:
     """The layers of a copy of the model whose `macs` are those for the given input shapes."""
-    return weight_layers(with_input_shapes(model, input_shapes or {}).graph)
+    fixed = with_input_shapes(model, input_shapes or {})
+    settle_sizes(fixed)
+    return weight_layers(fixed.graph)
 
 
 def sparse_share(layers: list[Layer]) -> float:

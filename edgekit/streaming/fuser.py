@@ -28,7 +28,9 @@ _INPUTS = [("colour", "uint8"), ("nir", "uint8"), ("gain", "float32")]
 _LARGEST_TILE = (2176, 2048)
 _LARGEST_TENSORRT_TILE = (1216, 2048)
 """A plan holds the memory for its largest size, however small the frames are."""
-_USUAL_SIZE = (480, 640)
+TENSORRT_OPTIONS = TensorRTOptions(
+    axes={"height": (1, 480, _LARGEST_TENSORRT_TILE[0]), "width": (1, 640, _LARGEST_TENSORRT_TILE[1])}
+)
 _BLACK_MEAN = 1.5
 _BLANK_RANGE = 2
 _NO_NIR = 128
@@ -64,9 +66,7 @@ class Fuser:
     ) -> None:
         path = SHIPPED if model is None else model
         _check_model(path)
-        sizes = zip(("height", "width"), _USUAL_SIZE, _LARGEST_TENSORRT_TILE, strict=True)
-        options.setdefault("tensorrt", TensorRTOptions(axes={name: (1, *rest) for name, *rest in sizes}))  # type: ignore[misc]
-        self.engine = load(path, backend, threads, **options)
+        self.engine = load(path, backend, threads, **{"tensorrt": TENSORRT_OPTIONS, **options})
         self._largest = _LARGEST_TENSORRT_TILE if self.engine.backend == "tensorrt" else _LARGEST_TILE
         self._was_black = False
 

@@ -31,6 +31,8 @@ class Task:
     """Takes the tensors of a batch, on the model's device."""
     score: Callable[[], float] | None = None
     """On held-out data; higher is better. Without one, the last weights are kept."""
+    keeps_last: bool = False
+    """Whether to keep the last weights whatever the scores, as when another stage follows."""
     sparse_weights: Sequence[str] = ()
     """The names of the parameters that become 2:4."""
     settings: Mapping[str, str | int | float] = field(default_factory=dict)
@@ -81,7 +83,7 @@ def train(
     progress: ProgressDisplay | None = None,
     title: str = "Training",
 ) -> Outcome:
-    """Leaves the model on `device`, in evaluation mode, with the weights that scored best.
+    """Leaves the model on `device`, in evaluation mode, with the weights that are kept.
 
     If the checkpoint exists the run goes on from it, and on a CPU ends just as an unbroken one would.
     """
@@ -100,8 +102,10 @@ def train(
         if progress is not None:
             latest = [f" (step {step} scored {score:.2f})" for step, score in run.scores.items()][-1:]
             progress(title + "".join(latest), run.done, schedule.steps)
-    task.model.load_state_dict(run.kept_weights)
     task.model.eval()
+    if task.keeps_last:
+        return Outcome(run.scores, run.done, resumed_from)
+    task.model.load_state_dict(run.kept_weights)
     return Outcome(run.scores, run.kept_step, resumed_from)
 
 

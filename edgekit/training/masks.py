@@ -10,8 +10,8 @@ def two_of_four(weight: Tensor, paired: bool = False) -> Tensor:
     """Keeps the two largest of each four input channels. Output channels 2k and 2k+1 may share a mask."""
     energy = weight.detach().square().movedim(1, -1)
     if paired:
-        energy = energy.unflatten(0, (-1, 2)).sum(1).repeat_interleave(2, 0)
-    groups = energy.unflatten(-1, (-1, 4))
+        energy = torch.unflatten(energy, 0, (-1, 2)).sum(1).repeat_interleave(2, 0)
+    groups = torch.unflatten(energy, -1, (-1, 4))
     kept = torch.zeros_like(groups).scatter_(-1, groups.topk(2).indices, 1)
     return kept.flatten(-2).movedim(-1, 1)
 

@@ -1,6 +1,6 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight's gradient covariances.
 
-A step costs a little more than Adam's, and a small network needs several times fewer of them.
+A step costs more than Adam's, but weights whose inputs are strongly correlated, as pixels are, need fewer.
 """
 
 import math
@@ -45,11 +45,12 @@ def _direction(gradient: Tensor, state: dict[str, Any], beta1: float, beta2: flo
         state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
         state["covariances"] = [gradient.new_zeros(side, side) for side in sides]
         state["bases"] = [torch.eye(side).to(gradient) for side in sides]
-    count = state["count"] = state["count"] + 1
+    state["count"] += 1
+    count: int = state["count"]
     rotated = _rotate(gradient, state["bases"])
     state["mean"].lerp_(rotated, 1 - beta1)
     state["square"].lerp_(rotated.square(), 1 - beta2)
-    direction = state["mean"] / state["square"].sqrt().add_(1e-12)
+    direction: Tensor = state["mean"] / state["square"].sqrt().add_(1e-12)
     direction = _rotate(direction, [basis.T for basis in state["bases"]])
     if gradient.ndim > 1:
         is_early = count < _STEPS_PER_BASIS
@@ -60,7 +61,7 @@ def _direction(gradient: Tensor, state: dict[str, Any], beta1: float, beta2: flo
                     covariance.addmm_(rows, rows.T, beta=beta2, alpha=1 - beta2)
         if count % (_STEPS_PER_BASIS // 8 if is_early else _STEPS_PER_BASIS) == 0:
             _renew_bases(state)
-    return direction * (math.sqrt(1 - beta2**count) / (1 - beta1**count))
+    return direction.mul_(math.sqrt(1 - beta2**count) / (1 - beta1**count))
 
 
 def _renew_bases(state: dict[str, Any]) -> None:

@@ -227,7 +227,7 @@ class _GreyAutoencoder(Autoencoder):
         self.up4, self.head = _conv(_BANDS, 4 * _BANDS), _conv(_BANDS, 4 * _PHASES)
 
     def forward(self, picture: Tensor) -> tuple[Tensor, list[Tensor]]:
-        grey = picture.unflatten(1, (_PHASES, -1)).mean(2) - 0.5
+        grey = torch.unflatten(picture, 1, (_PHASES, -1)).mean(2) - 0.5
         at8 = self.down8(functional.leaky_relu(self.down4(grey), 0.2))
         at4 = functional.leaky_relu(functional.pixel_shuffle(self.up4(at8), 2), 0.2)
         return charbonnier(functional.pixel_shuffle(self.head(at4), 2), grey), [at4, at8]

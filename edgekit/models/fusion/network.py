@@ -21,7 +21,7 @@ def pack(picture: Tensor) -> Tensor:
 
 def unpack(packed: Tensor) -> Tensor:
     batch, _, height, width = packed.shape
-    blocks = packed.unflatten(1, (BLOCK, BLOCK, -1))
+    blocks = torch.unflatten(packed, 1, (BLOCK, BLOCK, -1))
     return blocks.permute(0, 3, 4, 1, 5, 2).reshape(batch, -1, height * BLOCK, width * BLOCK)
 
 

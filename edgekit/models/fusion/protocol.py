@@ -14,7 +14,7 @@ LINEAR = ((np.arange(256) / 255) ** (1 / GAMMA)).astype(np.float32)
 def darken(picture: Array, noise: float, random: np.random.Generator) -> tuple[Array, float]:
     """The uint8 frame of a 10-bit camera in the dark, and the gain that restores its brightness."""
     light = LINEAR[picture].astype(np.float64)
-    white = _GREEN_MEAN / max(light[..., 1].mean(), _GREEN_MEAN / FULL_SCALE)
+    white = _GREEN_MEAN / max(float(light[..., 1].mean()), _GREEN_MEAN / FULL_SCALE)
     raw = noise * random.poisson(white * light / noise) + random.normal(0, noise, light.shape)
     return encode(raw / FULL_SCALE), float((FULL_SCALE / white) ** GAMMA)
 

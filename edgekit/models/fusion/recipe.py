@@ -1,7 +1,9 @@
-"""Training a fusion network: first the autoencoders that give its structure targets, then the network."""
+"""Training a fusion network: the autoencoders that give its targets, the network, then a finish."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from torch import Tensor, nn
 from edgekit.arrays import Array
 from edgekit.errors import EdgekitError
 from edgekit.models.fusion.edge import EdgeNetwork
-from edgekit.models.fusion.network import Autoencoder, FusionNetwork, pack
+from edgekit.models.fusion.network import FusionNetwork, pack
 from edgekit.models.fusion.pairs import Pair, fingerprint
 from edgekit.models.fusion.prior import dice_loss, edge_map
 from edgekit.models.fusion.protocol import darken, psnr
@@ -22,6 +24,7 @@ from edgekit.training import Outcome, Schedule, Task, train
 
 _SCORED_SIDE = 384
 _SCORED_NOISE = 4
+_FINISH_SIDE, _FINISH_BATCH_SIZE = 256, 2
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,14 @@ class Preset:
     batch_size: int
     autoencoder_share: float
     """The autoencoders' steps, against the network's."""
+    finish_share: float = 0.0
+    """Further steps on large crops. In a small one every pixel is within reach of a border, and a network
+    that has seen nothing else drifts in brightness in the middle of a whole frame."""
 
 
-_EDGE = Preset(EdgeNetwork, Schedule(20_000, 4e-3, "soap", 0.02, paired_masks=True), 96, 6, 0.015)
+_EDGE = Preset(
+    EdgeNetwork, Schedule(18_000, 3e-3, "soap", 0.02, sparse_from=0.35, paired_masks=True), 96, 6, 0.015, 0.04
+)
 PRESETS = {
     "edge": _EDGE,
     "edge-no-nir": replace(_EDGE, network=lambda: EdgeNetwork("none")),
@@ -71,11 +79,9 @@ def fit(
         teachers = nn.ModuleList(network.autoencoders() or ())
     # The teachers travel in the checkpoint, so a resumed run has the same targets.
     model = nn.ModuleDict({"network": network, "teachers": teachers})
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
 
-    def batch(random: np.random.Generator) -> list[Tensor]:
-        samples = [draw_sample(pairs, preset.side, random) for _ in range(preset.batch_size)]
-        return list(map(_packed, zip(*samples, strict=True)))
+    batch = partial(_batch, pairs, preset.side, preset.batch_size)
 
     def redrawing_loss(colour: Tensor, nir: Tensor, truth: Tensor) -> Tensor:
         return torch.stack([teachers[0](truth)[0], teachers[1](nir)[0]]).sum()
@@ -84,13 +90,16 @@ def fit(
         prediction = network.predict(colour, nir)
         total = network.restoration_loss(prediction, truth, nir)
         structures = prediction.colour_structure, prediction.nir_structure
-        for teacher, *taught in zip(
-            teachers, (truth, nir), structures, network.structure_weights, strict=False
-        ):
-            total = total + _structure_loss(teacher, *taught)
+        lessons = zip(teachers, (truth, nir), structures, network.structure_weights, strict=False)
+        for teacher, clean, structure, weight in lessons:
+            total = total + weight * _structure_loss(teacher, clean, structure)
         return total
 
-    if teachers and not (checkpoint is not None and checkpoint.exists()):
+    is_resumed = checkpoint is not None and checkpoint.exists()
+    finish_checkpoint = checkpoint and checkpoint.with_suffix(".finish.ckpt")
+    if finish_checkpoint and not is_resumed:
+        finish_checkpoint.unlink(missing_ok=True)  # It would put an earlier run's weights in place of these.
+    if teachers and not is_resumed:
         brief = replace(schedule, steps=max(round(preset.autoencoder_share * schedule.steps), 1))
         lesson = Task(teachers, batch, redrawing_loss)
         train(lesson, brief, device=device, progress=progress, title="Training the autoencoders")
@@ -101,6 +110,7 @@ def fit(
         batch,
         loss,
         score=lambda: float(np.mean([_score(network, test) for test in tests])),
+        keeps_last=preset.finish_share > 0,
         sparse_weights=[f"network.{name}" for name in network.sparse_weights()],
         settings={
             "the data's digest": fingerprint([*pairs, *held_out]),
@@ -108,20 +118,48 @@ def fit(
         },
     )
     outcome = train(task, schedule, checkpoint, device=device, progress=progress)
+    if preset.finish_share:
+        side = min(_FINISH_SIDE, *(min(pair.nir.shape) // network.stride * network.stride for pair in pairs))
+        finish = train(
+            replace(task, batch=partial(_batch, pairs, side, _FINISH_BATCH_SIZE), keeps_last=False),
+            _finishing(schedule, preset.finish_share),
+            finish_checkpoint,
+            device=device,
+            progress=progress,
+            title="Finishing on large crops",
+        )
+        later = {schedule.steps + step: score for step, score in finish.scores.items()}
+        resumed_from = outcome.resumed_from + finish.resumed_from
+        outcome = Outcome(outcome.scores | later, schedule.steps + finish.kept_step, resumed_from)
     return network.cpu(), outcome
+
+
+def _finishing(schedule: Schedule, share: float) -> Schedule:
+    return replace(
+        schedule,
+        steps=math.ceil(share * schedule.steps),
+        learning_rate=schedule.learning_rate / 10,
+        warm_up=0.1,
+        cool_down=0.9,
+        sparse_from=0,
+        scorings=3,
+        seed=schedule.seed + 1,
+    )
+
+
+def _batch(pairs: Sequence[Pair], side: int, count: int, random: np.random.Generator) -> list[Tensor]:
+    samples = [draw_sample(pairs, side, random) for _ in range(count)]
+    return list(map(_packed, zip(*samples, strict=True)))
 
 
 def _packed(pictures: Sequence[Array]) -> Tensor:
     return pack(torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2))
 
 
-def _structure_loss(
-    teacher: Autoencoder, clean: Tensor, structure: Sequence[Tensor], weight: float
-) -> Tensor:
+def _structure_loss(teacher: nn.Module, clean: Tensor, structure: Sequence[Tensor]) -> Tensor:
     with torch.no_grad():
-        edges = map(edge_map, teacher(clean)[1])
-        targets = list(zip(structure, edges, strict=True))
-    return weight * torch.stack([dice_loss(*target) for target in targets]).sum()
+        edges = [edge_map(features) for features in teacher(clean)[1]]
+    return torch.stack([dice_loss(*scale) for scale in zip(structure, edges, strict=True)]).sum()
 
 
 def _scored_sample(pair: Pair, stride: int) -> Sample:

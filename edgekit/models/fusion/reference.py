@@ -1,4 +1,4 @@
-"""The reference preset: DarkVisionNet as published, with 6,966,403 parameters."""
+"""The reference preset: DarkVisionNet as published (Jin et al., AAAI 2022)."""
 
 from collections.abc import Sequence
 from itertools import pairwise

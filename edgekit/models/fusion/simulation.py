@@ -26,10 +26,10 @@ class Sample(NamedTuple):
 
 
 def draw_sample(pairs: Sequence[Pair], side: int, random: Generator) -> Sample:
-    pair = pairs[random.integers(len(pairs))]
+    pair = pairs[int(random.integers(len(pairs)))]
     corner = _corner(pair, side, random)
     truth, nir = _crop(pair.colour, corner, side), _misplaced_nir(pairs, pair, corner, side, random)
-    turns, flips = random.integers(4), random.choice((1, -1))
+    turns, flips = int(random.integers(4)), random.choice((1, -1))
     truth, nir = (np.ascontiguousarray(np.rot90(image[::flips], turns)) for image in (truth, nir))
     if random.random() < 0.05:
         truth = _inked(truth, random)
@@ -46,7 +46,7 @@ def draw_sample(pairs: Sequence[Pair], side: int, random: Generator) -> Sample:
 
 
 def _corner(pair: Pair, side: int, random: Generator) -> Array:
-    return random.integers(np.array(pair.nir.shape) - side + 1)
+    return np.asarray(random.integers(np.array(pair.nir.shape) - side + 1))
 
 
 def _crop(image: Array, corner: Array, side: int) -> Array:
@@ -62,7 +62,7 @@ def _misplaced_nir(pairs: Sequence[Pair], pair: Pair, corner: Array, side: int, 
     """Mostly in line. Otherwise shifted as a whole, shifted on near objects alone, or of another scene."""
     aligned, fault = _crop(pair.nir, corner, side), random.random()
     if fault < 0.06:
-        other = pairs[random.integers(len(pairs))]
+        other = pairs[int(random.integers(len(pairs)))]
         return _crop(other.nir, _corner(other, side, random), side)
     if fault > 0.29:
         return aligned
@@ -132,12 +132,12 @@ def _through_mosaic(
     light: Array, full_well: float, read_noise: float, white: float, random: Generator
 ) -> Array:
     """Noise on a Bayer sensor, which white balance then raises in red and blue, and demosaicing spreads."""
-    rows, columns = np.indices(light.shape[:2], sparse=True)
+    rows, columns = np.ogrid[: light.shape[0], : light.shape[1]]
     channel = rows % 2 + columns % 2
     balance = np.array([random.uniform(1, 2), 1, random.uniform(1, 2)], np.float32)[channel]
     raw = _with_noise(light[rows, columns, channel], 3 * full_well / balance, read_noise, random) * white
     codes = (raw.clip(0, 1) * 65535).astype(np.uint16)
-    return cv2.cvtColor(codes, _MOSAICS[random.integers(len(_MOSAICS))]) / np.float32(65535)
+    return cv2.cvtColor(codes, _MOSAICS[int(random.integers(len(_MOSAICS)))]) / np.float32(65535)
 
 
 def _coarsened(frame: Array, clean: Array, random: Generator) -> Array:
@@ -162,7 +162,7 @@ def _nir_camera(nir: Array, random: Generator) -> Array:
         nir = _inked(nir, random)
     values, kind = nir.astype(np.float32), random.random()
     if kind < 0.07:  # A dead camera.
-        values[:] = random.choice((0, random.integers(256)))
+        values[:] = random.choice((0, int(random.integers(256))))
     elif kind < 0.12:  # An illuminator beside the lens casts shadows that the colour camera does not see.
         shade = (_blobs(len(nir), random) * _log_uniform(random, 3, 50)).clip(0, 1)
         values *= 1 - random.uniform(0.3, 0.9) * shade

@@ -35,7 +35,7 @@ def train_fusion(
     device: str = "auto",
     progress: bool = False,
 ) -> Trained:
-    """Writes NAME.ckpt and NAME.onnx, and NAME.edgekit if that is the output. Resumes from NAME.ckpt."""
+    """Writes NAME.onnx, and NAME.edgekit if that is the output. Resumes from the checkpoints beside them."""
     path, chosen = Path(output), preset_named(preset, steps, seed)
     _check_output(path)
     resolve_device(device)

@@ -21,6 +21,7 @@ from edgekit.runtime.probe import probe_bundle
 from edgekit.runtime.tensorrt.builder import Request, build_plan
 from edgekit.runtime.tensorrt.network import Network, prepare_network
 from edgekit.runtime.tensorrt.profiles import axis_ranges, shape_range
+from edgekit.streaming.fuser import SHIPPED, TENSORRT_OPTIONS
 from tests.export import networks
 from tests.support.graphs import GraphBuilder
 from tests.support.refused import REFUSED
@@ -63,7 +64,7 @@ KINDS = {
     "free sizes": (any_size, {}, ("fp32", "dense")),
 }
 FOLDER = os.environ.get("EDGEKIT_TEST_BUNDLES")
-FURTHER = {path.name: path for path in sorted(Path(FOLDER).glob("*.edgekit"))} if FOLDER else {}
+FURTHER = {path.name: path for path in [SHIPPED, *sorted(Path(FOLDER).glob("*.edgekit") if FOLDER else ())]}
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,8 @@ def rtx(monkeypatch):
 
 
 def build(bundle, report=lambda share: None):
-    axes = axis_ranges(bundle.manifest, {})
+    is_fusion = [spec.name for spec in bundle.manifest.outputs] == ["fused"]
+    axes = axis_ranges(bundle.manifest, TENSORRT_OPTIONS.axes if is_fusion else {})
     shapes = {spec.name: shape_range(spec, axes) for spec in bundle.manifest.inputs if not spec.is_static}
     network = prepare_network(bundle)
     return network, build_plan(Request(network, shapes, workspace_mb=1024), report)
