@@ -9,6 +9,8 @@ from edgekit.cli.output import counted, with_prefix
 
 Row: TypeAlias = tuple[str, str]
 
+_PERCENTAGES = ("top-1", "mAP50-95")
+
 
 def manifest_fields(path: Path, manifest: Manifest) -> dict[str, Any]:
     facts = {"path": str(path), "size_bytes": path.stat().st_size, "sparse_share": manifest.sparse_share}
@@ -44,7 +46,10 @@ def result_rows(path: Path, manifest: Manifest) -> list[Row]:
 def accuracy_rows(accuracy: Accuracy) -> list[Row]:
     lines = []
     if accuracy.source_score is not None and accuracy.bundle_score is not None:
-        lines.append(f"{accuracy.metric} {accuracy.bundle_score:.2f}%, from {accuracy.source_score:.2f}%")
+        unit = "%" if accuracy.metric in _PERCENTAGES else ""  # A user's own metric has its own unit.
+        lines.append(
+            f"{accuracy.metric} {accuracy.bundle_score:.2f}{unit}, from {accuracy.source_score:.2f}{unit}"
+        )
     if accuracy.drop:
         kind = "measured" if accuracy.labelled else "estimated"
         lines.append(f"{kind} {accuracy.metric} drop in points: {accuracy.drop}{_budget(accuracy.max_drop)}")

@@ -44,6 +44,8 @@ from edgekit.progress import ProgressDisplay
 from edgekit.runtime.threads import default_threads
 from edgekit.tasks.box_formats import check_outputs
 
+_LEAST_USEFUL_SHARE = 0.05
+
 
 def export_model(
     model: Any,
@@ -157,6 +159,11 @@ class _Export:
         if kept := sum(layer.precision == "fp32" != precision for layer in manifest.layers):
             self.notes.append(
                 f"{kept} of {len(manifest.layers)} layers stay fp32; `edgekit inspect` says why."
+            )
+        if options.sparse24 and manifest.sparse_share < _LEAST_USEFUL_SHARE:
+            self.notes.append(
+                f"Only {manifest.sparse_share:.1%} of the multiply-adds are 2:4, which gains little. "
+                "More may fit with more calibration data, labelled --val data or a larger budget."
             )
         write_bundle(path, manifest, serialize(model), checks.cases)
         self._progress("Writing the bundle", 1, 1)

@@ -32,8 +32,12 @@ def highest_passing(ladder: Ladder, load_at: Callable[[int], float], start: int,
     while failing - passing > 1:
         loads[rung] = load_at(rung)
         passing, failing = (rung, failing) if loads[rung] <= 1 else (passing, rung)
-        if passing in loads and (loads[passing] >= _GOOD_ENOUGH or len(loads) >= trials):
+        # The floor's load may be mostly that of INT8, and the next rungs then cost next to nothing.
+        is_near = passing > ladder.floor and loads[passing] >= _GOOD_ENOUGH
+        if is_near or (passing in loads and len(loads) >= trials):
             break
         guess = next_rung(ladder, loads) if len(loads) < trials else (passing + failing) // 2
+        if passing == ladder.floor and guess <= passing:
+            guess = (passing + failing) // 2
         rung = min(max(guess, passing + 1), failing - 1)
     return passing if passing in loads else None
