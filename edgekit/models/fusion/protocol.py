@@ -27,5 +27,5 @@ def encode(light: Array) -> Array:
 
 def psnr(result: Array, truth: Array) -> float:
     """In decibels, for a peak of 255."""
-    error = np.mean(np.square(result.astype(np.float64) - truth))
+    error = float(np.mean(np.square(result.astype(np.float64) - truth)))
     return float(10 * np.log10(255**2 / max(error, 1e-10)))

@@ -137,7 +137,7 @@ def _through_mosaic(
     balance = np.array([random.uniform(1, 2), 1, random.uniform(1, 2)], np.float32)[channel]
     raw = _with_noise(light[rows, columns, channel], 3 * full_well / balance, read_noise, random) * white
     codes = (raw.clip(0, 1) * 65535).astype(np.uint16)
-    return cv2.cvtColor(codes, _MOSAICS[int(random.integers(len(_MOSAICS)))]) / np.float32(65535)
+    return np.asarray(cv2.cvtColor(codes, _MOSAICS[int(random.integers(len(_MOSAICS)))]) / np.float32(65535))
 
 
 def _coarsened(frame: Array, clean: Array, random: Generator) -> Array:
