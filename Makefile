@@ -14,7 +14,11 @@ endif
 
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-jetpack6 lint
+GPU_PYTHON ?= 3.12
+GPU_PLATFORM ?= manylinux2014_x86_64
+DOWNLOAD := $(PYTHON) -m pip download --dest .wheels --only-binary :all: --python-version $(GPU_PYTHON) --platform $(GPU_PLATFORM)
+
+.PHONY: demo gpu-check gpu-wheels test test-jetpack6 lint
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/demo_fusion.py
@@ -34,6 +38,15 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# See docs/cuda.md. It installs nothing, so that it also runs on a machine without a network.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(if $(OUT),--out "$(OUT)")
+
+gpu-wheels:
+	$(RM) -r .wheels
+	$(DOWNLOAD) platformdirs pydantic pyelftools
+	$(DOWNLOAD) --no-deps "onnx-ir>=1.1"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
