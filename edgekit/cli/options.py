@@ -1,21 +1,62 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import typer
+
+
+def _number(text: str) -> float:
+    """A decimal or a fraction, such as 1/255."""
+    try:
+        dividend, _, divisor = text.partition("/")
+        return float(dividend) / float(divisor or 1)
+    except (ValueError, ZeroDivisionError):
+        raise typer.BadParameter(f"{text!r} is not a number such as 0.5 or 1/255") from None
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(_number, text.split(",")))
+
+
+def _size(text: str) -> dict[str, int]:
+    sides = text.lower().split("x")
+    if len(sides) > 2 or not all(side.isdecimal() for side in sides):
+        raise typer.BadParameter(f"{text!r} is not a size such as 224 or 240x320")
+    return {"height": int(sides[0]), "width": int(sides[-1])}
+
 
 BundleArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="An .edgekit bundle, or a plain .onnx file.")
 ]
 BackendOption: TypeAlias = Annotated[
     str,
-    typer.Option(metavar="NAME", help="auto, tensorrt, cpu or onnxruntime; or several, with commas."),
+    typer.Option(metavar="NAME", help="auto, tensorrt, cpu, onnxruntime or cuda; or several, with commas."),
 ]
 ThreadsOption: TypeAlias = Annotated[
     int | None, typer.Option(min=1, metavar="COUNT", help="By default, the cores open to the process.")
 ]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+SizeOption: TypeAlias = Annotated[
+    Any, typer.Option(parser=_size, metavar="HxW", help="Pictures: by default, the input's own size.")
+]
+FitOption: TypeAlias = Annotated[
+    Literal["crop", "stretch", "letterbox"] | None, typer.Option(help="Pictures: how they reach the size.")
+]
+ColorOption: TypeAlias = Annotated[
+    Literal["rgb", "bgr", "gray"] | None, typer.Option(help="Pictures: the model's channels.")
+]
+ScaleOption: TypeAlias = Annotated[
+    float | None,
+    typer.Option(parser=_number, metavar="NUMBER", help="Pictures: multiplies pixels, such as 1/255."),
+]
+MeanOption: TypeAlias = Annotated[
+    Any, typer.Option(parser=_numbers, metavar="A[,B,C]", help="Pictures: subtracted after scaling.")
+]
+StdOption: TypeAlias = Annotated[
+    Any, typer.Option(parser=_numbers, metavar="A[,B,C]", help="Pictures: divides last.")
+]
 
 
 def backend_choice(option: str) -> str | list[str]:
