@@ -2,13 +2,23 @@
 
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from edgekit.bundle.record import Record
 from edgekit.bundle.tensors import TensorSpec
 
 FORMAT_VERSION = 1
 GREATEST_SIDE = 16384
+LEAST_STEPS, MOST_STEPS = 2, 16
+"""Of a spiking network. With more, float32 would round away the last spikes."""
 
 Side: TypeAlias = Annotated[int, Field(ge=1, le=GREATEST_SIDE)]
 BoxFormat: TypeAlias = Literal["yolo", "yolov5", "end2end", "ssd", "detr", "rtdetr"]
@@ -97,6 +107,31 @@ class Accuracy(Record):
     max_error: float | None = None
 
 
+class Population(Record):
+    """A tensor of spiking neurons. In the graph each holds `lowest` plus its train, read in binary."""
+
+    name: str
+    """Of the source model's value that they stand for."""
+    output: str
+    """The graph's value."""
+    lowest: int
+    is_signed: bool
+
+
+class StepAccuracy(Record):
+    steps: PositiveInt
+    accuracy: Accuracy
+
+
+class Spiking(Record):
+    """Where the graph spikes. Backends need none of it, because the graph holds the closed form."""
+
+    steps: Annotated[int, Field(ge=LEAST_STEPS, le=MOST_STEPS)]
+    populations: Annotated[tuple[Population, ...], Field(min_length=1)]
+    uncorrected: tuple[StepAccuracy, ...] = ()
+    """The source's weights at several numbers of steps, with thresholds for each but no correction."""
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     producer: str = ""
@@ -113,6 +148,7 @@ class Manifest(Record):
     """For each input that is recurrent state, the output that feeds it in the next call."""
     layers: tuple[LayerRecord, ...] = ()
     accuracy: Accuracy | None = None
+    spiking: Spiking | None = None
     tolerances: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """For each output, the greatest `compare_runs` error that a right engine shows on the check inputs."""
 

@@ -2,11 +2,11 @@
 
 import hashlib
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import onnx
 from google.protobuf.message import DecodeError
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from edgekit.bundle.contents import Bundle
 from edgekit.bundle.manifest import Manifest, Preprocessing
@@ -14,8 +14,12 @@ from edgekit.bundle.record import first_problem
 from edgekit.bundle.tensors import Axis, DType, TensorSpec
 from edgekit.errors import ModelError
 
+Value = TypeVar("Value")
+
 PREPROCESSING_KEY = "edgekit.preprocessing"
 """The ONNX metadata entry in which a model may state its `Preprocessing`, as JSON."""
+CLASS_NAMES_KEY = "edgekit.class_names"
+"""Likewise for the names of its classes, as a JSON list."""
 
 
 def open_onnx(path: Path) -> Bundle:
@@ -35,7 +39,11 @@ def bundle_of(model: onnx.ModelProto, name: str = "the model") -> Bundle:
     inputs, outputs = tensor_specs(model)
     try:
         manifest = Manifest(
-            source=Path(name).name, inputs=inputs, outputs=outputs, preprocessing=stated_preprocessing(model)
+            source=Path(name).name,
+            inputs=inputs,
+            outputs=outputs,
+            preprocessing=stated_preprocessing(model),
+            class_names=stated_class_names(model),
         )
     except ValidationError as error:
         raise ModelError(f"{name} cannot be used: {first_problem(error)}") from error
@@ -51,11 +59,19 @@ def tensor_specs(model: onnx.ModelProto) -> tuple[tuple[TensorSpec, ...], tuple[
 
 
 def stated_preprocessing(model: onnx.ModelProto) -> Preprocessing | None:
-    text = next((entry.value for entry in model.metadata_props if entry.key == PREPROCESSING_KEY), None)
+    return _stated(model, PREPROCESSING_KEY, Preprocessing)
+
+
+def stated_class_names(model: onnx.ModelProto) -> tuple[str, ...]:
+    return _stated(model, CLASS_NAMES_KEY, tuple[str, ...]) or ()
+
+
+def _stated(model: onnx.ModelProto, key: str, kind: type[Value]) -> Value | None:
+    text = next((entry.value for entry in model.metadata_props if entry.key == key), None)
     try:
-        return None if text is None else Preprocessing.model_validate_json(text)
+        return None if text is None else TypeAdapter(kind).validate_json(text)
     except ValidationError as error:
-        raise ModelError(f"the metadata '{PREPROCESSING_KEY}' is wrong: {first_problem(error)}") from error
+        raise ModelError(f"the metadata '{key}' is wrong: {first_problem(error)}") from error
 
 
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:

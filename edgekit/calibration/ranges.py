@@ -1,6 +1,7 @@
 """The INT8 scale of each activation, and the spread of its channels."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,8 @@ from edgekit.calibration.running import Slice, in_parallel
 from edgekit.data import Dataset
 from edgekit.errors import DataError
 from edgekit.graph.nodes import names_of
+
+Summary = TypeVar("Summary")
 
 INT8_MAX = 127
 
@@ -33,16 +36,22 @@ def best_scale(histogram: Array) -> float:
     if not occupied.size:
         return 1.0
     magnitudes = (_EDGES[occupied] + _EDGES[occupied + 1]) / 2
-    limits = _EDGES[max(occupied[-1] + 2 - _CANDIDATES, 1) : occupied[-1] + 2, None]
-    step = limits / INT8_MAX
+    limits = _EDGES[max(occupied[-1] + 2 - _CANDIDATES, 1) : occupied[-1] + 2]
+    errors = squared_errors(magnitudes, limits, INT8_MAX)
+    return max(float(limits[np.argmin(errors @ histogram[occupied])] / INT8_MAX), _LEAST_SCALE)
+
+
+def squared_errors(magnitudes: Array, limits: Array, top_code: int) -> Array:
+    """[limits, magnitudes]: of rounding and clipping together, when `top_code` stands for the limit."""
+    limits = limits[:, None]
+    step = limits / top_code
     rounding = np.where(magnitudes < step / 2, magnitudes**2, step**2 / 12)
-    errors = np.where(magnitudes > limits, (magnitudes - limits) ** 2 + rounding, rounding)
-    return max(float(step[np.argmin(errors @ histogram[occupied]), 0]), _LEAST_SCALE)
+    return np.where(magnitudes > limits, (magnitudes - limits) ** 2 + rounding, rounding)
 
 
 def sample_histograms(model: ir.Model, names: Collection[str], data: Dataset) -> Iterator[dict[str, Array]]:
     """For each sample, the `magnitude_histogram` of each named float32 value."""
-    return _summaries(model, names, data, lambda _, values: magnitude_histogram(values))
+    return sample_summaries(model, names, data, lambda _, values: magnitude_histogram(values))
 
 
 def scales_from(histograms: Iterable[Mapping[str, Array]], tokens: Collection[str] = ()) -> dict[str, float]:
@@ -94,16 +103,17 @@ def _other_axes(values: Array, axis: int) -> tuple[int, ...]:
 def _stacked(
     model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Array]
 ) -> dict[str, Array]:
-    samples = list(_summaries(model, list(names), data, summarise)) if names else []
+    samples = list(sample_summaries(model, list(names), data, summarise)) if names else []
     return {name: np.stack([sample[name] for sample in samples]) for name in names}
 
 
-def _summaries(
-    model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Array]
-) -> Iterator[dict[str, Array]]:
+def sample_summaries(
+    model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Summary]
+) -> Iterator[dict[str, Summary]]:
+    """For each sample, what `summarise` makes of each named value."""
     run = Slice(model, names_of(model.graph.inputs), names)
 
-    def measure(position: int) -> dict[str, Array]:
+    def measure(position: int) -> dict[str, Summary]:
         sample = data[position]
         values = run(sample.inputs)
         for name, array in values.items():

@@ -3,31 +3,19 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from edgekit.cli.options import JsonOption
-
-
-def _number(text: str) -> float:
-    """A decimal or a fraction, such as 1/255."""
-    try:
-        dividend, _, divisor = text.partition("/")
-        return float(dividend) / float(divisor or 1)
-    except (ValueError, ZeroDivisionError):
-        raise typer.BadParameter(f"{text!r} is not a number such as 0.5 or 1/255") from None
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(_number, text.split(",")))
-
-
-def _size(text: str) -> dict[str, int]:
-    sides = text.lower().split("x")
-    if len(sides) > 2 or not all(side.isdecimal() for side in sides):
-        raise typer.BadParameter(f"{text!r} is not a size such as 224 or 240x320")
-    return {"height": int(sides[0]), "width": int(sides[-1])}
+from edgekit.cli.options import (
+    ColorOption,
+    FitOption,
+    JsonOption,
+    MeanOption,
+    ScaleOption,
+    SizeOption,
+    StdOption,
+)
 
 
 def _shapes(texts: list[str]) -> list[tuple[int, ...]] | dict[str, tuple[int, ...]]:
@@ -60,6 +48,15 @@ def export(
         typer.Option("--output", "-o", metavar="OUT.edgekit", help="By default, the model's name, here."),
     ] = None,
     sparse24: Annotated[bool, typer.Option("--sparse24", help="Prune to the 2:4 pattern.")] = False,
+    spiking: Annotated[
+        int | None,
+        typer.Option(
+            min=2, max=16, metavar="STEPS", help="Convert to spike trains of this many steps. Needs --calib."
+        ),
+    ] = None,
+    hybrid: Annotated[
+        bool, typer.Option("--hybrid", help="With --spiking, let operators and layers stay on real values.")
+    ] = False,
     calib: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Typical inputs: images, a video, .npy or .npz.")
     ] = None,
@@ -112,13 +109,8 @@ def export(
         bool,
         typer.Option("--uint8-input", help="Pictures: the engine takes BGR frames and scales them itself."),
     ] = False,
-    size: Annotated[
-        Any, typer.Option(parser=_size, metavar="HxW", help="Pictures: by default, the input's own size.")
-    ] = None,
-    fit: Annotated[
-        Literal["crop", "stretch", "letterbox"] | None,
-        typer.Option(help="Pictures: how they reach the size."),
-    ] = None,
+    size: SizeOption = None,
+    fit: FitOption = None,
     crop_fraction: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Pictures: how much of the short side a crop keeps.")
     ] = None,
@@ -126,29 +118,20 @@ def export(
         Literal["nearest", "bilinear", "bicubic", "lanczos"] | None,
         typer.Option(help="Pictures: the filter."),
     ] = None,
-    color: Annotated[
-        Literal["rgb", "bgr", "gray"] | None, typer.Option(help="Pictures: the model's channels.")
-    ] = None,
+    color: ColorOption = None,
     layout: Annotated[
         Literal["nchw", "nhwc"] | None,
         typer.Option(help="Pictures: by default, read from the input's shape."),
     ] = None,
-    scale: Annotated[
-        float | None,
-        typer.Option(parser=_number, metavar="NUMBER", help="Pictures: multiplies pixels, such as 1/255."),
-    ] = None,
-    mean: Annotated[
-        Any, typer.Option(parser=_numbers, metavar="A[,B,C]", help="Pictures: subtracted after scaling.")
-    ] = None,
-    std: Annotated[
-        Any, typer.Option(parser=_numbers, metavar="A[,B,C]", help="Pictures: divides last.")
-    ] = None,
+    scale: ScaleOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
     build: Annotated[
         bool, typer.Option("--build/--no-build", help="Where TensorRT works, go on to build the engine.")
     ] = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Prune and quantise a model, within an accuracy budget."""
+    """Prune, quantise or spike a model, within an accuracy budget."""
     steps = {
         "fit": fit,
         "crop_fraction": crop_fraction,
@@ -171,6 +154,8 @@ def export(
             calib=calib,
             val=val,
             sparse24=sparse24,
+            spiking=spiking,
+            hybrid=hybrid,
             precision=precision,
             target=target,
             max_drop=max_drop,

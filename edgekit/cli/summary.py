@@ -40,6 +40,10 @@ def result_rows(path: Path, manifest: Manifest) -> list[Row]:
         rows.append(
             ("Precision", ", ".join(f"{counted(count, 'layer')} {name}" for name, count in precisions))
         )
+    if spiking := manifest.spiking:
+        rows.append(
+            ("Spiking", f"{spiking.steps} steps, in {counted(len(spiking.populations), 'layer')} of neurons")
+        )
     return [*rows, ("Size", with_prefix(path.stat().st_size, "B"))]
 
 

@@ -58,13 +58,11 @@ def set_bias(graph: ir.Graph, unit: Unit, bias: ir.Value) -> None:
         graph.insert_after(node, add)
 
 
-def assemble(source: ir.Model, weights: Mapping[str, Weights], scales: Mapping[str, float]) -> ir.Model:
+def assemble(draft: Draft, weights: Mapping[str, Weights]) -> ir.Model:
     """The finished graph. Layers that are not in `weights` stay as they are."""
-    precisions = {name: solved.form.precision for name, solved in weights.items()}
-    draft = Draft(source, [name for name in weights if precisions[name] == "int8"], scales)
     for name, solved in weights.items():
         draft.install(name, solved)
-    halved = {draft.units[name].layer.node for name in weights if precisions[name] == "fp16"}
+    halved = {draft.units[name].layer.node for name in weights if weights[name].form.precision == "fp16"}
     convert_to_half(draft.model.graph, halved)
     passes.RemoveUnusedNodesPass()(draft.model)
     return draft.model

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from edgekit.arrays import Array
 from edgekit.bundle import CheckCase, Preprocessing, TensorSpec, compare_runs
+from edgekit.bundle.manifest import Spiking
 from edgekit.bundle.plain import bundle_of
 from edgekit.calibration.running import Slice
 from edgekit.data import synthetic_inputs
@@ -37,7 +38,12 @@ class Checks:
     """What the checks cannot catch."""
 
 
-def make_checks(model: ir.Model, inputs: Sequence[TensorSpec], preprocessing: Preprocessing | None) -> Checks:
+def make_checks(
+    model: ir.Model,
+    inputs: Sequence[TensorSpec],
+    preprocessing: Preprocessing | None,
+    spiking: Spiking | None = None,
+) -> Checks:
     cases = _cases(model, inputs, preprocessing)
     expected = [case.outputs for case in cases]
 
@@ -46,7 +52,7 @@ def make_checks(model: ir.Model, inputs: Sequence[TensorSpec], preprocessing: Pr
         actual = [run(case.inputs) for case in cases]
         return {name: difference.error for name, difference in compare_runs(expected, actual).items()}
 
-    noise = [errors(_rounded_otherwise(model, nudge)) for nudge in _SCALE_NUDGES]
+    noise = [errors(_rounded_otherwise(model, nudge, spiking is not None)) for nudge in _SCALE_NUDGES]
     tolerances = {
         name: max(_LEAST_TOLERANCE, *(_HEADROOM * trial[name] for trial in noise)) for name in expected[0]
     }
@@ -76,7 +82,7 @@ def _cases(model: ir.Model, inputs: Sequence[TensorSpec], steps: Preprocessing |
     return cases
 
 
-def _rounded_otherwise(model: ir.Model, nudge: float) -> ir.Model:
+def _rounded_otherwise(model: ir.Model, nudge: float, is_spiking: bool) -> ir.Model:
     """As right as the model, with every rounding falling anew. Right engines differ by no more than this.
 
     One code that rounds the other way changes others downstream, until the errors are unrelated. Moving
@@ -84,6 +90,8 @@ def _rounded_otherwise(model: ir.Model, nudge: float) -> ir.Model:
     """
     variant, random = model.clone(), np.random.default_rng(int(nudge * 1000))
     quantisers = [node for node in variant.graph if is_op(node, "QuantizeLinear")]
+    if is_spiking:  # Neurons count in whole units, so only the inputs' scales can move.
+        quantisers = [node for node in quantisers if constant(operand(node, 1)) != 1]
     # Moving a centred value's scale would take its zero off its code, which no right engine does.
     for scale in {operand(node, 1) for node in quantisers if removed_middle(operand(node, 0)) is None}:
         _edit(scale, lambda array: array * nudge)

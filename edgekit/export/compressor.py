@@ -21,7 +21,7 @@ from edgekit.graph.nodes import name_of
 from edgekit.progress import ProgressDisplay
 
 _LEAST_RICH_SOURCES = 32
-_RANGE_SAMPLES = 128
+RANGE_SAMPLES = 128
 _SURVEY_SAMPLES = 256
 _PROBE_SAMPLES = 16
 _CHEAP_PROBE_SAMPLES = 64
@@ -81,8 +81,7 @@ class Compressor:
         """Solves the whole network in the chosen forms. Spare forms are solved on the same inputs."""
         if not any(self._needs_data(name, form) for name, form in chosen.items()):
             return
-        int8 = [name for name, form in chosen.items() if form.precision == "int8"]
-        draft = Draft(self._source, int8, self._scales if int8 else {})
+        draft = self._draft(chosen)
         forms = {name: {form, *spares.get(name, ())} for name, form in chosen.items()}
         depth = FULL if self.has_rich_data else replace(ROUGH, least_samples=FULL.least_samples)
         # After attention, fitting a layer to undo earlier errors was found to add more error than it removed.
@@ -104,9 +103,9 @@ class Compressor:
         # A refitted float layer makes up for its neighbours' errors, and is of no use if they have none.
         is_fitted = any(self._needs_data(name, form) for name, form in forms.items())
         weights = {name: self._weights(name, form, is_fitted) for name, form in forms.items()}
-        has_int8 = any(form.precision == "int8" for form in forms.values())
-        scales = self._scales if has_int8 else {}
-        return assemble(self._source, recovery(weights, scales) if recovery else weights, scales)
+        return assemble(
+            self._draft(forms), recovery(weights, self._scales_for(forms)) if recovery else weights
+        )
 
     def harm(self, forms: Mapping[str, Form]) -> float:
         return self._probe.harm(self.assemble(forms))
@@ -138,6 +137,13 @@ class Compressor:
     ) -> dict[str, float]:
         return dict(self._progress.track(stage, self._probe.layer_harms(names, variant), len(names)))
 
+    def _draft(self, forms: Mapping[str, Form]) -> Draft:
+        int8 = [name for name, form in forms.items() if form.precision == "int8"]
+        return Draft(self._source, int8, self._scales_for(forms))
+
+    def _scales_for(self, forms: Mapping[str, Form]) -> Mapping[str, float]:
+        return self._scales if any(form.precision == "int8" for form in forms.values()) else {}
+
     def _needs_data(self, name: str, form: Form) -> bool:
         return form.precision == "int8" or form.sparsity != self.source_forms[name].sparsity
 
@@ -152,7 +158,7 @@ class Compressor:
 
     @cached_property
     def _scales(self) -> dict[str, float]:
-        data = self._data.select(range(min(len(self._data), _RANGE_SAMPLES)))
+        data = self._data.select(range(min(len(self._data), RANGE_SAMPLES)))
         names = measured_values(self._source.graph, self.units.values())
         histograms = sample_histograms(self._source, names, data)
         tokens = {name_of(unit.source) for unit in self.units.values() if unit.layer.op_type == "MatMul"}

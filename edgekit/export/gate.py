@@ -46,11 +46,13 @@ class Gate:
         precision: Precision,
         can_prune: bool,
         recovery: Recover | None = None,
+        may_keep_float: bool = True,
     ) -> None:
         """`layers` is every weight layer of the source, sized for the usual input."""
         self._compressor = compressor
         self._judge = judge
         self._recovery = recovery
+        self._may_keep_float = may_keep_float
         self._layers = layers
         self._options = options
         self._narrowed = {name: Form(precision, f.sparsity) for name, f in compressor.source_forms.items()}
@@ -61,7 +63,7 @@ class Gate:
         }
         self._narrowing_harms = dict.fromkeys(self._narrowed, 0.0)
         self._pruning_harms: dict[str, list[float]] = {}
-        self._last_failure: Verdict | None = None
+        self.last_failure: Verdict | None = None
 
     def choose(self) -> Outcome:
         """Float layers are far slower than dense ones, so pruning is given up before precision is."""
@@ -73,7 +75,7 @@ class Gate:
         outcome = self._climb(ladder)
         if self._recovery is not None:
             outcome = self._recovered(ladder, outcome)
-        if outcome is None and self._narrowed != self._compressor.source_forms:
+        if outcome is None and self._may_keep_float and self._narrowed != self._compressor.source_forms:
             self._rank_for_precision()
             outcome = self._climb(self._ladder(min_sparse, narrow_all=False))
         if outcome is None:
@@ -165,7 +167,7 @@ class Gate:
             if outcome.verdict.passes:
                 best = outcome  # The search only moves up from a rung that passed.
             else:
-                self._last_failure = outcome.verdict
+                self.last_failure = outcome.verdict
             return outcome.verdict.load
 
         highest_passing(ladder, load_at, start, _TRIALS_PER_SOLVE)
@@ -207,15 +209,15 @@ class Gate:
             )
 
     def _conflict(self) -> BudgetError:
-        assert self._last_failure is not None
-        failure, cure = self._last_failure.summary, "raise that budget, give more calibration data"
+        assert self.last_failure is not None
+        failure, cure = self.last_failure.summary, "raise that budget, give more calibration data"
         if not self._options.sparse24:
             return BudgetError(f"even with no layer changed, {failure}; is the model's output random?")
         if not self._options.min_sparse:
             return BudgetError(
                 f"with only the least harmful layer pruned, {failure}; {cure}, or export without --sparse24"
             )
-        ladder = self._ladder(None, narrow_all=False)
+        ladder = self._ladder(None, narrow_all=not self._may_keep_float)
         reached = self._search(ladder, ladder.top)
         share = self._share_at(ladder, reached.rung if reached else 0)
         return BudgetError(

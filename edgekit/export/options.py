@@ -3,13 +3,17 @@
 import math
 from dataclasses import dataclass
 from importlib.util import find_spec
+from numbers import Integral
 from pathlib import Path
 from typing import get_args
 
+from edgekit.bundle.manifest import LEAST_STEPS, MOST_STEPS
 from edgekit.errors import EdgekitError
 from edgekit.export.costs import Target
 from edgekit.export.metrics import MetricFunction
 from edgekit.graph.layers import Precision
+
+MOST_INT8_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Options:
     uint8_input: bool
     metric: MetricFunction | None
     recover: float
+    spiking: int | None
+    hybrid: bool
 
     def __post_init__(self) -> None:
         if self.precision not in (None, *get_args(Precision)):
@@ -43,6 +49,27 @@ class Options:
             raise EdgekitError("--recover needs torch; install edgekit with its [torch] extra")
         if self.min_sparse and not self.sparse24:
             raise EdgekitError("--min-sparse applies only to a pruned model; add --sparse24")
+        if self.spiking is not None:
+            self._check_spiking(self.spiking)
+        elif self.hybrid:
+            raise EdgekitError("--hybrid applies only to a spiking model; add --spiking STEPS")
+
+    def _check_spiking(self, steps: int) -> None:
+        if not isinstance(steps, Integral) or not LEAST_STEPS <= steps <= MOST_STEPS:
+            raise EdgekitError(
+                f"--spiking is {steps!r}, expected a whole number of steps from {LEAST_STEPS} to {MOST_STEPS}"
+            )
+        if self.precision not in (None, spiking_precision(steps)):
+            raise EdgekitError(
+                f"a model of {steps} steps is {spiking_precision(steps)}, not {self.precision}; "
+                f"leave --precision out (up to {MOST_INT8_STEPS} steps are int8, and more are fp32)"
+            )
+        if self.recover:
+            raise EdgekitError("a spiking model is converted without training; leave --recover out")
+
+
+def spiking_precision(steps: int) -> Precision:
+    return "int8" if steps <= MOST_INT8_STEPS else "fp32"
 
 
 def check_output_path(path: Path) -> None:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import edgekit
 from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
-from edgekit.bundle.manifest import BoxFormat
+from edgekit.bundle.manifest import BoxFormat, Spiking
 from edgekit.data import Data, Dataset, image_input
 from edgekit.errors import DataError, ModelError
 from edgekit.export.checks import make_checks
@@ -27,7 +27,7 @@ from edgekit.export.gate import Gate
 from edgekit.export.judging import choose_judge
 from edgekit.export.ladder import Change
 from edgekit.export.metrics import MetricFunction
-from edgekit.export.options import Options, check_output_path
+from edgekit.export.options import Options, check_output_path, spiking_precision
 from edgekit.export.permute import permute
 from edgekit.export.recordings import open_data
 from edgekit.export.records import layer_records
@@ -35,6 +35,8 @@ from edgekit.export.report import ExportReport
 from edgekit.export.samples import Samples, divide, synthetic_samples
 from edgekit.export.sizing import sized
 from edgekit.export.sources import Request, Source, load_source
+from edgekit.export.spikes.conversion import Conversion
+from edgekit.export.spikes.operators import Anatomy
 from edgekit.export.trials import Trials
 from edgekit.export.units import why_fixed
 from edgekit.graph.dequantise import dequantised, is_quantised
@@ -54,6 +56,8 @@ def export_model(
     calib: "Data | None" = None,
     val: "Data | None" = None,
     sparse24: bool = False,
+    spiking: int | None = None,
+    hybrid: bool = False,
     precision: Precision | None = None,
     target: Target = "any",
     max_drop: float | None = 2.0,
@@ -77,12 +81,23 @@ def export_model(
     `calib`: by `max_drop` points of a classifier's top-1, a detector's mAP or your own `metric` (None turns
     that off), and otherwise by the relative `max_error` of each output. `preprocessing` may give just the
     fields that the model does not state. `recover` is minutes of distillation, which needs torch.
+    `spiking` converts the model to spike trains of that many steps; `hybrid` lets parts of it not spike.
     Raises `BudgetError`, and writes nothing, if the requests cannot all be met.
     """
     started, path = time.monotonic(), Path(output)
     metric = load_object(metric) if isinstance(metric, str) else metric
     options = Options(
-        sparse24, precision, target, max_drop, max_error, min_sparse, uint8_input, metric, recover
+        sparse24,
+        precision,
+        target,
+        max_drop,
+        max_error,
+        min_sparse,
+        uint8_input,
+        metric,
+        recover,
+        spiking,
+        hybrid,
     )
     check_output_path(path)
     weights = None if weights is None else Path(weights)
@@ -111,21 +126,29 @@ class _Export:
         self._source = source
         self._start = source.model
         """What is compressed. The judge compares with the source itself."""
-        if has_calib and (options.sparse24 or options.precision) and is_quantised(source.model):
+        if (
+            has_calib
+            and (options.sparse24 or options.precision or options.spiking)
+            and is_quantised(source.model)
+        ):
             self._start = dequantised(source.model)
             self.notes.append("The model was already quantised; its scales were dropped and found again.")
+        if options.spiking:
+            self.notes += Anatomy(self._start.graph).remarks(options.hybrid)
         self._options = options
+        self._spiking: Spiking | None = None
         self._progress = progress
         self._layers = {layer.name: layer for layer in self._sized_layers(self._start)}
 
     def write(self, path: Path, calib: Dataset | None, val: Dataset | None) -> Manifest:
         source, options = self._source, self._options
-        precision = options.precision or default_precision(
+        asked = spiking_precision(options.spiking) if options.spiking else options.precision
+        precision = asked or default_precision(
             source, self._layers.values(), calib is not None, options.sparse24
         )
         if calib is None:
             self._check_data_is_not_needed(precision)
-        elif precision == "fp32" and options.precision is None:
+        elif precision == "fp32" and asked is None:
             self.notes.append("Small policies and models with state stay fp32 unless --precision is given.")
         if precision != "fp32" and not self._layers:
             self.notes.append(
@@ -140,7 +163,7 @@ class _Export:
         check_model(model)
 
         self._progress("Writing the bundle", 0, 1)
-        checks = make_checks(model, source.inputs, source.preprocessing)
+        checks = make_checks(model, source.inputs, source.preprocessing, self._spiking)
         self.notes += checks.notes
         manifest = Manifest(
             producer=f"edgekit {edgekit.__version__}",
@@ -154,6 +177,7 @@ class _Export:
             state=source.state,
             layers=layers,
             accuracy=accuracy,
+            spiking=self._spiking,
             tolerances=checks.tolerances,
         )
         if kept := sum(layer.precision == "fp32" != precision for layer in manifest.layers):
@@ -173,7 +197,8 @@ class _Export:
         self, precision: Precision, calib: Dataset | None, val: Dataset | None
     ) -> tuple[ir.Model, Accuracy | None, Sequence[Change]]:
         source, options = self._source, self._options
-        if not options.sparse24 and (precision == "fp32" or all(map(why_fixed, self._layers.values()))):
+        keeps_precision = precision == "fp32" or all(map(why_fixed, self._layers.values()))
+        if keeps_precision and not (options.sparse24 or options.spiking):
             return self._start, None, ()
         macs = {name: layer.macs for name, layer in self._layers.items()}
         if calib is not None:
@@ -188,12 +213,20 @@ class _Export:
         trials = Trials(source, samples.held_out, self._progress)
         is_real = calib is not None or val is not None
         judge, measure = choose_judge(trials, options, self.notes, is_val=val is not None, is_real=is_real)
-        model = equalise(self._start, samples.fitted) if precision == "int8" else self._start
+        # A spiking model has a threshold for each channel, which evens them out by itself.
+        is_equalised = precision == "int8" and not options.spiking
+        model = equalise(self._start, samples.fitted) if is_equalised else self._start
         can_prune = options.sparse24 and calib is not None
         if can_prune:
             self._progress("Ordering channels", 0, 1)
             model = permute(model, samples.fitted, options.target)
             self._progress("Ordering channels", 1, 1)
+        if options.spiking:
+            conversion = Conversion(
+                model.clone(), samples.fitted, self._layers, options, judge, measure, self._progress
+            )
+            outcome, self._spiking = conversion.run(int(options.spiking))
+            return outcome.model, outcome.verdict.accuracy, outcome.ladder.changes
         compressor = Compressor(model, samples.fitted, macs, measure, self._progress)
         recovery = self._recovery(model, samples.trainable) if options.recover else None
         outcome = Gate(compressor, judge, self._layers, options, precision, can_prune, recovery).choose()
@@ -211,6 +244,8 @@ class _Export:
 
     def _check_data_is_not_needed(self, precision: Precision) -> None:
         cure = "give --calib with a folder of a few hundred typical images, or an .npy or .npz file of inputs"
+        if self._options.spiking:
+            raise DataError(f"--spiking needs calibration data to set its thresholds; {cure}")
         if self._options.recover:
             raise DataError(f"--recover trains on calibration data; {cure}")
         if precision == "int8":

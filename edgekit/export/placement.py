@@ -41,7 +41,7 @@ def find_sites(graph: ir.Graph, units: Iterable[Unit]) -> dict[ir.Value, Site]:
             # A part's range says nothing about the rest of the tensor that it was cut from.
             scale_from.setdefault(value, name_of(value) if _cuts(node) else scale_from[quantised[0]])
     for node in graph:
-        if (_only_moves(node) or _cuts(node)) and operand(node, 0) in readers:
+        if (only_moves(node) or _cuts(node)) and operand(node, 0) in readers:
             scale_from |= {part: scale_from[operand(node, 0)] for part in node.outputs if part in readers}
 
     for value, nodes in readers.items():
@@ -69,7 +69,7 @@ def _follows(value: ir.Value | None, int8: Collection[ir.Node], reach: int) -> b
     return reach > 0 and any(_follows(earlier, int8, reach - 1) for earlier in node.inputs)
 
 
-def _only_moves(node: ir.Node) -> bool:
+def only_moves(node: ir.Node) -> bool:
     """Whether every output value is one of the first input's, in a feature map."""
     is_nearest = is_op(node, "Resize") and attribute(node, "mode", "nearest") == "nearest"
     return (is_nearest or is_op(node, "MaxPool", "DepthToSpace", "SpaceToDepth")) and len(node.outputs) == 1
@@ -84,7 +84,7 @@ def _cuts(node: ir.Node) -> bool:
 
 
 def _passed_through(node: ir.Node) -> list[ir.Value]:
-    if _only_moves(node) or _cuts(node):
+    if only_moves(node) or _cuts(node):
         return [operand(node, 0)]
     if is_op(node, "Concat") and len(node.outputs[0].shape or ()) > 3:
         return [value for value in node.inputs if value and value.producer() and sole_consumer(value)]
@@ -96,16 +96,24 @@ def measured_values(graph: ir.Graph, units: Collection[Unit]) -> list[str]:
     return [name_of(value) for value in find_sites(graph, units)]
 
 
+def quantising_pair(
+    graph: ir.Graph, value: ir.Value, name: str, step: float, codes: ir.DataType = ir.DataType.INT8
+) -> list[ir.Node]:
+    """A QuantizeLinear and its DequantizeLinear, for the caller to insert."""
+    scale = add_constant(graph, f"{name}.scale", np.array(step, np.float32))
+    zero = add_constant(graph, f"{name}.zero_point", np.zeros((), codes.numpy()))
+    quantise = derived_node("QuantizeLinear", [value, scale, zero], f"{name}.quantised")
+    quantise.outputs[0].dtype = codes
+    restore = derived_node("DequantizeLinear", [*quantise.outputs, scale, zero], f"{name}.restored")
+    restore.outputs[0].dtype = ir.DataType.FLOAT
+    return [quantise, restore]
+
+
 def quantise_activations(graph: ir.Graph, units: Iterable[Unit], scales: Mapping[str, float]) -> None:
     """Puts one QuantizeLinear and DequantizeLinear pair at each site."""
     positions = {node: position for position, node in enumerate(graph)}
     for value, site in find_sites(graph, units).items():
-        scale = add_constant(graph, f"{value.name}.scale", np.array(scales[site.scale_from], np.float32))
-        zero = add_constant(graph, f"{value.name}.zero_point", np.zeros((), np.int8))
-        quantise = derived_node("QuantizeLinear", [value, scale, zero], f"{value.name}.quantised")
-        quantise.outputs[0].dtype = ir.DataType.INT8
-        restore = derived_node("DequantizeLinear", [*quantise.outputs, scale, zero], f"{value.name}.restored")
-        restore.outputs[0].dtype = ir.DataType.FLOAT
+        quantise, restore = quantising_pair(graph, value, name_of(value), scales[site.scale_from])
         graph.insert_before(min(site.readers, key=positions.__getitem__), [quantise, restore])
         for node, index in list(value.uses()):
             if node in site.readers:

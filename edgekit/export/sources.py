@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.bundle.manifest import BoxFormat
-from edgekit.bundle.plain import PREPROCESSING_KEY, stated_preprocessing, tensor_specs
+from edgekit.bundle.plain import PREPROCESSING_KEY, stated_class_names, stated_preprocessing, tensor_specs
 from edgekit.calibration.running import Slice
 from edgekit.data import Data, resolve_preprocessing
 from edgekit.errors import ModelError
@@ -87,7 +87,8 @@ def load_source(request: Request) -> Source:
         model.metadata_props[PREPROCESSING_KEY] = steps.model_dump_json()
     state = state_by_name(inputs, outputs, request.state)
     box_format = request.box_format or reading.box_format
-    return Source(model, _name(given), inputs, outputs, steps, reading.class_names, box_format, state)
+    class_names = reading.class_names or stated_class_names(proto)
+    return Source(model, _name(given), inputs, outputs, steps, class_names, box_format, state)
 
 
 def _name(model: Any) -> str:

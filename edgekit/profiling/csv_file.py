@@ -8,20 +8,32 @@ from typing import Any
 from edgekit.profiling.records import Summary
 
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+_NOT_IN_A_RESULT_ROW: dict[str, Any] = {
+    "layers": True,
+    "model": {"inputs": True, "accuracy": {"output_errors"}},
+    "spikes": {"estimates", "exported", "uncorrected", "layers"},
+}
 
 
 def csv_text(summary: Summary) -> str:
     """Columns are named by their paths in the JSON. What was not measured is empty."""
     rows: list[dict[str, Any]] = []
     for result in summary.results:
-        fields = result.model_dump(
-            exclude={"layers": True, "model": {"inputs": True, "accuracy": {"output_errors"}}}
-        )
+        fields = result.model_dump(exclude=_NOT_IN_A_RESULT_ROW)
         rows.append({"row": "result", **dict(_flat(fields))})
         rows += [
             {"row": "layer", "name": result.name, **dict(_flat(layer.model_dump(), "layer."))}
             for layer in result.layers
         ]
+        for kind in ("estimates", "layers"):
+            rows += [
+                {
+                    "row": f"spikes.{kind}",
+                    "name": result.name,
+                    **dict(_flat(part.model_dump(), f"spikes.{kind}.")),
+                }
+                for part in getattr(result.spikes, kind, ())
+            ]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
     writer.writeheader()

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgekit.bundle import LayerRecord
 from edgekit.profiling import clock
+from edgekit.profiling.energy_model import PICOJOULES_PER_MAC
 from edgekit.profiling.records import LayerTime
 from edgekit.profiling.subjects import Subject
 from edgekit.profiling.timer import CallLog
@@ -18,9 +19,6 @@ _MOST_RUNS_IN_A_TURN = 100
 # What edgekit's kernels, ONNX Runtime's and TensorRT's tactics say of themselves in their names.
 _SPARSE_KERNEL = re.compile(r"2:4|sparse|sptensor", re.IGNORECASE)
 _PRECISIONS = {"int8": r"int8|i8", "fp16": r"fp16|f16|_h\d+", "fp32": r"float|fp32|f32"}
-
-# Horowitz, "Computing's energy problem", ISSCC 2014: a multiply and an add at 45 nm.
-_PICOJOULES_PER_MAC = {"int8": 0.23, "fp16": 1.5, "fp32": 4.6}
 
 
 class LayerLog:
@@ -64,7 +62,7 @@ class LayerLog:
 def arithmetic_mj(layers: Sequence[LayerTime]) -> float | None:
     """An estimate that leaves out memory traffic and static power, which usually cost far more."""
     picojoules = sum(
-        layer.macs * _PICOJOULES_PER_MAC[layer.precision] / (2 if layer.ran_sparse else 1)
+        layer.macs * PICOJOULES_PER_MAC[layer.precision] / (2 if layer.ran_sparse else 1)
         for layer in layers
         if layer.precision
     )

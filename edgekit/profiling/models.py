@@ -11,7 +11,7 @@ from edgekit.profiling.figures import BATCHES, pacing_of, speedup, timing_of
 from edgekit.profiling.layers import LayerLog, arithmetic_mj
 from edgekit.profiling.recorder import Recorder
 from edgekit.profiling.recording import Recording, TimedState, Window, conditions_of
-from edgekit.profiling.records import Comparison, Energy, Result
+from edgekit.profiling.records import Comparison, Energy, Result, Spikes
 from edgekit.profiling.report import Report
 from edgekit.profiling.settling import idle_window, settled_window
 from edgekit.profiling.startup import startup_in_new_process
@@ -24,6 +24,10 @@ _GPU_BACKENDS = {"tensorrt", "cuda"}
 _WARMUP_SHARE, _MOST_WARMUP_S = 0.2, 2.0
 _LAYER_SHARE, _MOST_LAYER_S = 0.5, 3.0
 _LAYER_ROUNDS = 3
+_SPIKING_NOTE = (
+    "Spiking can save energy only on event-driven hardware, not on a CPU or GPU. Its estimates count "
+    "operations and memory traffic at 45 nm costs, and are not measurements."
+)
 
 
 def profile(
@@ -77,6 +81,7 @@ def profile(
             passes.meter()
         if layers:
             passes.time_layers()
+        passes.count_spikes(is_synthetic=inputs is None)
         report = passes.report(supply)
     return earlier.judge(report) if earlier else report
 
@@ -107,6 +112,7 @@ class _Passes:
         self._idle: Window | None = None
         self._windows: dict[Subject, Window] = {}
         self._layer_logs: dict[Subject, LayerLog] = {}
+        self._spikes: dict[Subject, Spikes] = {}
         self._notes: list[str] = []
 
     def start_anew(self, subject: Subject) -> None:
@@ -148,6 +154,19 @@ class _Passes:
                     del self._layer_logs[subject]
                     self._notes.append(f"The layers of {subject.name} were not timed: {error}")
 
+    def count_spikes(self, is_synthetic: bool) -> None:
+        for subject in self._subjects:
+            path = subject.engine.path
+            if subject.manifest.spiking and path and path.exists():
+                from edgekit.profiling.spikes import spikes_of  # Importing onnx is slow.
+
+                self._progress(f"Stepping {subject.name} spike by spike")
+                self._spikes[subject] = spikes_of(subject)
+        if self._spikes:
+            self._notes.append(_SPIKING_NOTE)
+        if self._spikes and is_synthetic:
+            self._notes.append("Spikes were counted on a synthetic input; give a typical one with --input.")
+
     def report(self, supply: Supply) -> Report:
         windows = [self._idle, *self._windows.values()] if self._idle else []
         recording = self._recorder.recording(windows, list(self._latencies.values()))
@@ -179,6 +198,7 @@ class _Passes:
             conditions=conditions_of(states, is_one_run=False),
             layers=layers,
             layer_pass_call_ms=layer_log.call_ms if layer_log else None,
+            spikes=self._spikes.get(subject),
             comparison=None if subject is self._subjects[0] else self._comparison(subject, recording),
         )
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from edgekit.bundle import Accuracy, Estimate
+from edgekit.bundle.manifest import StepAccuracy
 from edgekit.bundle.record import Record
 
 FORMAT_VERSION = 1
@@ -156,6 +157,46 @@ class ModelFacts(Record):
     accuracy: Accuracy | None
 
 
+class SpikeLayer(Record):
+    name: str
+    neurons: int
+    first_step: int
+    """On the pipeline's clock."""
+    rate: float
+    """Spikes for each neuron and step."""
+    synaptic_operations: int
+    trains: tuple[str, ...]
+    """Of a few neurons picked at random, such as "0101"."""
+
+
+class EnergyEstimate(Record):
+    """For one input on an imagined event-driven chip. Not a measurement."""
+
+    network: str
+    arithmetic_mj: float
+    memory_mj: float
+
+    @property
+    def total_mj(self) -> float:
+        return self.arithmetic_mj + self.memory_mj
+
+
+class Spikes(Record):
+    """From stepping the profiled input through a spiking model."""
+
+    steps: int
+    latency_steps: int
+    neurons: int
+    spikes_per_neuron: float
+    synaptic_operations: int
+    real_macs: int
+    estimates: tuple[EnergyEstimate, ...]
+    exported: StepAccuracy | None
+    uncorrected: tuple[StepAccuracy, ...]
+    """This and `exported` are as export judged them."""
+    layers: tuple[SpikeLayer, ...]
+
+
 class Comparison(Record):
     """Against the first result."""
 
@@ -181,6 +222,7 @@ class Result(Record):
     layers: tuple[LayerTime, ...] = ()
     layer_pass_call_ms: float | None = None
     """A whole call, timed beside the layers."""
+    spikes: Spikes | None = None
     comparison: Comparison | None = None
 
 

@@ -31,6 +31,7 @@ def result_sections(results: Sequence[Result]) -> dict[str, list[Row]]:
         "Latency": _latency,
         "Energy": _energy,
         "Model": _model,
+        "Spikes": _spikes,
         "Running": _running,
     }
     tables = {}
@@ -177,6 +178,20 @@ def _model(result: Result) -> Cells:
         yield "Multiply-adds in sparse kernels", f"{sparse / macs:.0%}"
     if model.size_bytes:
         yield "File size", figure(model.size_bytes / 1e6, "MB")
+
+
+def _spikes(result: Result) -> Cells:
+    if not (spikes := result.spikes):
+        return
+    yield "Steps", str(spikes.steps)
+    yield "Pipeline latency", f"{spikes.latency_steps:,} steps; an input every {spikes.steps}"
+    yield "Neurons", f"{spikes.neurons:,} in {len(spikes.layers)} layers"
+    yield "Spikes per neuron", figure(spikes.spikes_per_neuron)
+    yield "Synaptic operations", f"{spikes.synaptic_operations:,}"
+    yield "Multiply-adds on real values", f"{spikes.real_macs:,}"
+    for estimate in spikes.estimates:
+        share = estimate.memory_mj / estimate.total_mj
+        yield f"Estimate, {estimate.network}", f"{estimate.total_mj:.2g} mJ, {share:.0%} of it memory"
 
 
 def _running(result: Result) -> Cells:

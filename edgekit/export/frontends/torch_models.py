@@ -20,7 +20,7 @@ ExampleFinder = Callable[[list[str], Preprocessing | None], Example]
 
 
 def read_torch(model: Any, weights: Path | None, trust_pickle: bool, find_example: ExampleFinder) -> Reading:
-    module = _open(model, weights, trust_pickle) if isinstance(model, str) else model
+    module = open_module(model, weights, trust_pickle) if isinstance(model, str) else model
     if isinstance(module, torch.export.ExportedProgram):
         return Reading(tracing.program_to_onnx(module))
     if not isinstance(module, torch.nn.Module):
@@ -36,7 +36,7 @@ def read_torch(model: Any, weights: Path | None, trust_pickle: bool, find_exampl
     return Reading(graph, stated, timm_models.stated_class_names(module))
 
 
-def _open(reference: str, weights: Path | None, trust_pickle: bool) -> Any:
+def open_module(reference: str, weights: Path | None, trust_pickle: bool) -> Any:
     if reference.startswith(TIMM):
         return timm_models.timm_module(reference.removeprefix(TIMM), weights)
     if reference.startswith(HUB):

@@ -127,10 +127,11 @@ def _name_layers_after_modules(graph: ir.Graph) -> None:
     """So that reports say "layer1.0.conv1", and not "node_conv2d_7"."""
     for node in graph:
         weight = node.inputs[1] if node.op_type in ("Conv", "Gemm", "MatMul") else None
-        if weight is not None and (transpose := weight.producer()) and transpose.op_type == "Transpose":
-            weight = transpose.inputs[0]
+        # A pruned weight is a product with its mask.
+        while weight is not None and (maker := weight.producer()) and maker.op_type in ("Transpose", "Mul"):
+            weight = next((v for v in maker.inputs if v and name_of(v).endswith("_orig")), maker.inputs[0])
         if weight is not None and weight.is_initializer():
-            node.name = name_of(weight).removesuffix(".weight")
+            node.name = name_of(weight).removesuffix("_orig").removesuffix(".weight")
 
 
 def _confirm(model: ir.Model, example: Any, expected: list[Array]) -> None:

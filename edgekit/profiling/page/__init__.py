@@ -1,6 +1,7 @@
 """A report as one HTML page, with no scripts and nothing to fetch."""
 
 from edgekit.profiling.page import charts
+from edgekit.profiling.page.spike_charts import SpikeCharts
 from edgekit.profiling.recording import Recording
 from edgekit.profiling.records import Summary
 from edgekit.profiling.rows import (
@@ -36,6 +37,10 @@ def page_html(summary: Summary, recording: Recording) -> str:
         power=charts.power(recording, summary.results[0].budget),
         temperature=charts.temperature(recording),
         slowest_layers=charts.slowest_layers(summary.results),
+        spike_charts=[
+            result.spikes and SpikeCharts.of(result.spikes, index)
+            for index, result in enumerate(summary.results)
+        ],
         layer_headings=LAYER_HEADINGS,
         not_measured=NOT_MEASURED,
     )

@@ -17,10 +17,16 @@ class Scale:
     low: float
     high: float
     is_log: bool = False
+    is_whole: bool = False
 
     @classmethod
     def linear(cls, title: str, low: float, high: float) -> "Scale":
         return cls(title, low, high if high > low else low + 1)
+
+    @classmethod
+    def counting(cls, title: str, low: float, high: float) -> "Scale":
+        """Only whole numbers get a label."""
+        return cls(title, low, high, is_whole=True)
 
     @classmethod
     def of_times(cls, title: str, least: float, greatest: float, *, from_zero: bool) -> "Scale":
@@ -44,7 +50,7 @@ class Scale:
         return [(round(float(self.percent(value)), 2), f"{value:g}") for value in values]
 
     def _linear_ticks(self) -> list[float]:
-        least_step = (self.high - self.low) / _MOST_TICKS
+        least_step = max((self.high - self.low) / _MOST_TICKS, self.is_whole)
         decade = 10.0 ** math.floor(math.log10(least_step))
         step = next(digit * decade for digit in (1, 2, 5, 10) if digit * decade >= least_step)
         return [step * count for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
