@@ -76,6 +76,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "mul": lambda code, a, b: code.ir.fmul(a, b),
     "div": lambda code, a, b: code.ir.fdiv(a, b),
     "abs": lambda code, a: code.elementwise("fabs", a),
+    "round": lambda code, a: code.elementwise("roundeven", a),
     "max": greater,
     "min": lesser,
     "exp": exp,

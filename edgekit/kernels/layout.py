@@ -47,7 +47,7 @@ class Layout:
     room: int
     """Elements from one pixel to the next."""
     border: tuple[int, int, int, int] = (0, 0, 0, 0)
-    """Pixels of zeros above, to the left, below and to the right. No kernel writes there."""
+    """Pixels of padding above, to the left, below and to the right. No kernel writes there."""
 
     @property
     def pixels(self) -> int:
@@ -68,8 +68,8 @@ class Layout:
     @property
     def size(self) -> int:
         """Bytes to reserve. The last tile of pixels may read, but never write, past the last image."""
-        overrun = min(self.pixels, MOST_TILE_PIXELS) * self.pixel_pitch + _WIDEST_LOAD
-        return self.batch * self.image_pitch + overrun
+        images = self.batch * self.image_pitch
+        return images + min(images, MOST_TILE_PIXELS * self.pixel_pitch) + _WIDEST_LOAD
 
     def offset(self, image: Index, row: Index, column: Index) -> Index:
         return (

@@ -12,6 +12,7 @@ ALIGNMENT = 64
 @dataclass(eq=False)
 class _Slot:
     layout: Layout
+    border_code: int
     first: int
     last: int
     offset: int = 0
@@ -30,7 +31,7 @@ class Arena:
     size: int
     offsets: dict[Buffer, int]
     fills: list[tuple[int, int, int]]
-    """Start, end and byte of each range to set once, for borders whose zero is not a zero byte."""
+    """Start, end and byte of each range to set once, for borders that are not of zero bytes."""
 
 
 def plan_arena(operations: Sequence[Operation]) -> Arena:
@@ -45,7 +46,11 @@ def plan_arena(operations: Sequence[Operation]) -> Arena:
             if coexist and slot.offset < other.end and other.offset < slot.end:
                 slot.offset = other.end
         placed.append(slot)
-    fills = [(slot.offset, slot.end, slot.layout.encoding.zero) for slot in placed if slot.has_border]
+    fills = [
+        (slot.offset, slot.end, (slot.layout.encoding.zero + slot.border_code) % 256)
+        for slot in placed
+        if slot.has_border
+    ]
     return Arena(
         size=max((slot.end for slot in placed), default=0),
         offsets={buffer: slot.offset for buffer, slot in slots.items()},
@@ -75,9 +80,10 @@ def _assign_slots(operations: Sequence[Operation]) -> dict[Buffer, _Slot]:
             if buffer is operation.writes and read.count(other) == 1 and last_uses[other] == time
         ]
         free += sorted((slot for slot in bordered if slot.last < time), key=lambda slot: -slot.last)
-        slot = next((slot for slot in free if slot.layout == buffer.layout), None)
+        form = buffer.layout, buffer.border_code
+        slot = next((slot for slot in free if (slot.layout, slot.border_code) == form), None)
         if slot is None:
-            slot = _Slot(buffer.layout, time, time)
+            slot = _Slot(*form, time, time)
             bordered += [slot] * slot.has_border
         slot.last = last_uses[buffer]
         slots[buffer] = slot

@@ -14,7 +14,7 @@ from edgekit.kernels.pooling import Pointwise
 from edgekit.kernels.transfer import Export, Import
 from edgekit.runtime.cpu.entry import Entry, find_entry
 from edgekit.runtime.cpu.expression import Compiled, Expression
-from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Outside, UnsupportedError
+from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Outside, Pads, UnsupportedError
 from edgekit.runtime.cpu.tensor import Tensor, View
 from edgekit.runtime.cpu.tuning import Chooser
 
@@ -78,6 +78,15 @@ class Lowering:
         if held.buffer.encoding is Encoding.FLOAT:
             return held
         return replace(held, buffer=self.store(Tensor(held.view, Expression.of(held.buffer)), to_codes=False))
+
+    def bordered(self, buffer: Buffer, pads: Pads, code: int = 0) -> Buffer:
+        """The buffer with a border of that code, or a copy of it if its own cannot hold that."""
+        if any(pads) and not buffer.can_border(code):
+            copy = Buffer(buffer.grid, buffer.channels, self.encoding(is_positive=False))
+            view = View((*buffer.grid, buffer.channels), planar=False)
+            buffer = self.store(Tensor(view, Expression.of(buffer)), to_codes=True, into=copy)
+        buffer.widen_border(pads, code)
+        return buffer
 
     def store(self, tensor: Tensor, to_codes: bool, into: Buffer | None = None) -> Buffer:
         """Adds the operation that computes a tensor."""

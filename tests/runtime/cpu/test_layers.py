@@ -20,6 +20,8 @@ ACTIVATIONS = {
     "gelu-tanh": lambda net, x: net.node("Gelu", x, approximate="tanh"),
     "tanh": lambda net, x: net.node("Tanh", x),
     "elu": lambda net, x: net.node("Elu", x, alpha=0.7),
+    "min": lambda net, x: net.node("Min", x, net.normal(24, 1, 1)),
+    "max": lambda net, x: net.node("Max", net.normal(24, 1, 1), x),
     "affine": lambda net, x: net.node("Div", net.node("Sub", net.normal(24, 1, 1), x), f32(0.7)),
     "batch-norm": lambda net, x: net.node("BatchNormalization", x, *np.abs(net.normal(4, 24))),
 }
@@ -150,3 +152,8 @@ def test_squeeze_and_excite(isa):
     source = net.exact_conv(2, 40, 6, 5)
     squeezed = net.node("Conv", net.node("GlobalAveragePool", source), net.normal(40, 40, 1, 1))
     within_one_code(net, net.node("Mul", source, net.node("HardSigmoid", squeezed)), isa)
+
+
+def test_rounding_takes_ties_to_even(isa):
+    net = Network()
+    as_floats(net, net.node("Round", net.node("Mul", net.exact_conv(1, 20, 5, 6), f32(16))), isa)

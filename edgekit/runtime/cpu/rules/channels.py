@@ -53,7 +53,8 @@ def _joint_scale(node: ir.Node, parts: list[Tensor]) -> float | None:
 
 def _can_join(buffer: Buffer, joined: Buffer) -> bool:
     is_whole = buffer.parent is None and buffer.layout.room == buffer.channels and not buffer.is_tight
-    return is_whole and (buffer.grid, buffer.encoding) == (joined.grid, joined.encoding)
+    is_alike = (buffer.grid, buffer.encoding) == (joined.grid, joined.encoding)
+    return is_whole and is_alike and not buffer.border_code
 
 
 def split(lowering: Lowering, node: ir.Node) -> list[Tensor]:

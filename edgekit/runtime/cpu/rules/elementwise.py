@@ -73,6 +73,20 @@ def _leaky(x: Expression, slope: Expression) -> Expression:
     return x * slope + x.clamped(0, math.inf) * (_number(1) + slope.scaled(-1))
 
 
+def _limit(node: ir.Node, *operands: Expression) -> Expression:
+    """Min or Max. The constant goes first, so that NaN in the other comes through."""
+    fixed, *rest = sorted(operands, key=lambda expression: bool(expression.gains))
+    if fixed.gains or len(rest) != 1:
+        raise UnsupportedError("it does not compare one tensor with a constant for each channel")
+    low, high = map(min if node.op_type == "Min" else max, fixed.bounds, rest[0].bounds)
+    return apply(node.op_type.lower(), fixed, *rest, bounds=(low, high))
+
+
+def _round(node: ir.Node, x: Expression) -> Expression:
+    low, high = np.rint(x.bounds).tolist()
+    return apply("round", x, bounds=(low, high))
+
+
 FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "Add": lambda node, a, b: a + b,
     "Sub": lambda node, a, b: a + b.scaled(-1),
@@ -80,6 +94,9 @@ FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "Div": _divide,
     "Relu": lambda node, x: x.clamped(0, math.inf),
     "Clip": _clip,
+    "Min": _limit,
+    "Max": _limit,
+    "Round": _round,
     "LeakyRelu": lambda node, x: _leaky(x, _number(attribute(node, "alpha", 0.01))),
     "PRelu": lambda node, x, slope: _leaky(x, slope),
     "Neg": lambda node, x: x.scaled(-1),

@@ -81,17 +81,17 @@ def weighted_sums(
     lowering: Lowering, source: Stored, window: Window, weights: Array, groups: int, output: View
 ) -> Expression:
     """For (out, in, height, width) weights of the source's own type."""
-    bound, buffer = math.inf, source.buffer
+    bound = math.inf
     if weights.dtype == np.int8:
         bound = 128 * int(np.abs(weights).reshape(len(weights), -1).sum(axis=1).max())
         if 2 * bound > MOST_SUM:
             raise UnsupportedError("its sums could overflow 32 bits")
     is_depthwise = (
-        1 < groups == len(weights) == buffer.channels
+        1 < groups == len(weights) == source.buffer.channels
         and math.prod(window.size) <= depthwise.MOST_TAPS
         and max(window.strides[1], window.dilations[1]) <= depthwise.MOST_COLUMN_STEP
     )
-    buffer.widen_border(window.pads)
+    buffer = lowering.bordered(source.buffer, window.pads)
 
     def build(epilogue: Epilogue) -> Call:
         if is_depthwise:

@@ -9,7 +9,7 @@ from edgekit.arrays import Array, Shape
 from edgekit.graph.nodes import attribute, constant, is_op, operand, optional_operand
 from edgekit.kernels.window import Window
 from edgekit.runtime.cpu.expression import Expression
-from edgekit.runtime.cpu.operations import UnsupportedError
+from edgekit.runtime.cpu.operations import Pads, UnsupportedError
 from edgekit.runtime.cpu.tensor import View
 
 
@@ -72,15 +72,21 @@ def slices_of(node: ir.Node) -> dict[int, slice] | None:
     return dict(zip(axes.tolist(), map(slice, starts.tolist(), ends.tolist()), strict=False))
 
 
-def edge_pads_of(node: ir.Node, shape: Shape) -> tuple[int, int, int, int]:
-    """Above, left, below and right, for a Pad node that repeats the edges of an image."""
+def pads_of(node: ir.Node, shape: Shape) -> Pads:
+    """For a Pad node. A single spatial axis counts as columns."""
     pads = constant(optional_operand(node, 1))
-    if attribute(node, "mode") != "edge" or pads is None or optional_operand(node, 3) is not None:
-        raise UnsupportedError("it does not repeat the edges by constant amounts")
-    if len(shape) != 4 or pads.shape != (8,) or pads[[0, 1, 4, 5]].any() or pads.min() < 0:
+    if pads is None or pads.shape != (2 * len(shape),) or optional_operand(node, 3) is not None:
+        raise UnsupportedError("it does not give a constant amount for each axis")
+    before, after = pads.reshape(2, -1).tolist()
+    if len(shape) not in (3, 4) or any(before[:2] + after[:2]) or pads.min() < 0:
         raise UnsupportedError("kernels add only rows and columns to images")
-    above, left, below, right = pads[[2, 3, 6, 7]].tolist()
-    return above, left, below, right
+    return before[-2], before[-1], after[-2], after[-1]
+
+
+def edge_pads_of(node: ir.Node, shape: Shape) -> Pads:
+    if attribute(node, "mode") != "edge" or len(shape) != 4:
+        raise UnsupportedError("it neither adds a constant nor repeats the edges of an image")
+    return pads_of(node, shape)
 
 
 def window_of(node: ir.Node, shape: Shape, size: Shape) -> tuple[Window, View]:

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from edgekit.arrays import Array
 from edgekit.graph.nodes import attribute, constant, operand, optional_operand
 from edgekit.kernels.epilogue import Epilogue
-from edgekit.kernels.layout import MOST_TILE_PIXELS
+from edgekit.kernels.layout import MOST_TILE_PIXELS, Encoding
 from edgekit.kernels.resample import Resample
 from edgekit.runtime.cpu.expression import Expression, bounds_of
 from edgekit.runtime.cpu.lowering import Lowering
-from edgekit.runtime.cpu.operations import Buffer, Call, Producer, UnsupportedError
-from edgekit.runtime.cpu.rules.parameters import edge_pads_of
+from edgekit.runtime.cpu.operations import Buffer, Call, Pads, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules.parameters import edge_pads_of, pads_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _MOST_BLOCK_SIZE = 4
@@ -64,6 +64,8 @@ def _source_places(node: ir.Node, before: int, after: int, factor: np.float32) -
 
 def pad(lowering: Lowering, node: ir.Node) -> Tensor:
     before, view = lowering.shape(operand(node, 0)), View(lowering.shape(node.outputs[0]), planar=True)
+    if attribute(node, "mode", "constant") == "constant":
+        return _pad_with_constant(lowering, node, pads_of(node, before), view)
     starts = edge_pads_of(node, before)[:2]
     places = [
         np.clip(np.arange(after) - start, 0, length - 1)
@@ -71,6 +73,20 @@ def pad(lowering: Lowering, node: ir.Node) -> Tensor:
     ]
     source = lowering.stored(operand(node, 0), planar=True)
     return Tensor(view, _resampled(source.buffer, places).scaled(source.scale), (node,))
+
+
+def _pad_with_constant(lowering: Lowering, node: ir.Node, pads: Pads, view: View) -> Tensor:
+    """Moves nothing: the buffer's border holds the constant."""
+    given = optional_operand(node, 2)
+    filler = np.zeros(1) if given is None else constant(given)
+    if filler is None or filler.size != 1:
+        raise UnsupportedError("it does not pad with a constant number")
+    source = lowering.stored(operand(node, 0), planar=True)
+    code = filler.item() / source.scale
+    if code not in (range(1) if source.buffer.encoding is Encoding.FLOAT else range(-128, 128)):
+        raise UnsupportedError("it pads with neither zero nor one of its input's INT8 codes")
+    padded = lowering.bordered(source.buffer, pads, int(code)).padded(pads)
+    return Tensor(view, Expression.of(padded).scaled(source.scale))
 
 
 def depth_to_space(lowering: Lowering, node: ir.Node) -> Tensor:
