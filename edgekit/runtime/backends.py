@@ -12,8 +12,10 @@ BACKENDS = {
     "tensorrt": "edgekit.runtime.tensorrt",
     "cpu": "edgekit.runtime.cpu",
     "onnxruntime": "edgekit.runtime.onnxruntime_backend",
+    "cuda": "edgekit.runtime.cuda_backend",
 }
-"""In the order that "auto" prefers."""
+AUTO = ("tensorrt", "cpu", "onnxruntime")
+"""In the order that "auto" prefers. It never takes "cuda", which imports torch."""
 
 
 class Backend(Protocol):

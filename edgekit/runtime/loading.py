@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from edgekit.bundle import Bundle, open_bundle
 from edgekit.errors import BackendError
 from edgekit.runtime.affinity import OnCores, checked_cores
-from edgekit.runtime.backends import BACKENDS, import_backend
+from edgekit.runtime.backends import AUTO, BACKENDS, import_backend
 from edgekit.runtime.cache import cache_folder
 from edgekit.runtime.check import check_engine, check_graph
 from edgekit.runtime.engine import Engine
@@ -127,7 +127,7 @@ def _no_fallback(bundle: Bundle, error: BackendError) -> BackendError:
 def _auto_backends() -> list[str]:
     """On most machines, that there is no TensorRT is no news."""
     is_expected = is_jetson() or sys.modules.get("tensorrt") or find_spec("tensorrt")
-    return [name for name in BACKENDS if is_expected or name != "tensorrt"]
+    return [name for name in AUTO if is_expected or name != "tensorrt"]
 
 
 def _named_backends(backend: str | Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from torch import Tensor
@@ -47,10 +48,9 @@ def _slice(
     cuts = map(slice, starts.tolist(), ends.tolist(), strides)
     for axis, cut in zip(range(len(starts)) if axes is None else axes.tolist(), cuts, strict=True):
         kept = range(x.shape[axis])[cut]
-        if kept.step == 1:
-            x = x.narrow(axis, kept.start, len(kept))
-        else:
-            x = x.index_select(axis, torch.tensor(kept, dtype=torch.int64, device=x.device))
+        rising = kept if kept.step > 0 else kept[::-1]
+        x = x[(*[slice(None)] * (axis % x.ndim), slice(rising.start, rising.stop, rising.step))]
+        x = x if kept.step > 0 else x.flip(axis)
     return x
 
 
@@ -109,7 +109,7 @@ OPERATORS: dict[str, Operator] = {
     "Slice": plain(_slice),
     "Gather": _gather,
     "Pad": _pad,
-    "Expand": plain(lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, shape.tolist()))),
+    "Expand": plain(lambda x, shape: x.expand(np.broadcast_shapes(x.shape, shape.tolist()))),
     "Tile": plain(lambda x, repeats: x.repeat(repeats.tolist())),
     "DepthToSpace": _depth_to_space,
     "SpaceToDepth": _space_to_depth,

@@ -2,8 +2,10 @@
 
 import copy
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -14,12 +16,28 @@ from torch import Tensor, nn
 
 from edgekit.errors import EdgekitError
 from edgekit.progress import ProgressDisplay
+from edgekit.training import processes
 from edgekit.training.checkpoints import load_checkpoint, save_checkpoint
 from edgekit.training.masks import FixedMasks
 from edgekit.training.soap import Soap
+from edgekit.training.sparse import decay_pruned_weights, freeze_masks
 
 _SECONDS_PER_CHECKPOINT = 60
-_OPTIMISERS = {"adamw": torch.optim.AdamW, "soap": Soap}
+
+
+def _sgd(weights: Sequence[Tensor], lr: float, weight_decay: float) -> torch.optim.Optimizer:
+    groups = [
+        {"params": [weight for weight in weights if weight.ndim > 1], "weight_decay": weight_decay},
+        {"params": [weight for weight in weights if weight.ndim <= 1]},
+    ]
+    return torch.optim.SGD(groups, lr, momentum=0.9, nesterov=True)
+
+
+_OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": torch.optim.AdamW,
+    "soap": Soap,
+    "sgd": _sgd,
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +63,7 @@ class Schedule:
 
     steps: int
     learning_rate: float
-    optimiser: Literal["adamw", "soap"] = "adamw"
+    optimiser: Literal["adamw", "soap", "sgd"] = "adamw"
     weight_decay: float = 0.0
     warm_up: float = 0.02
     cool_down: float = 0.6
@@ -55,6 +73,10 @@ class Schedule:
     paired_masks: bool = False
     scorings: int = 10
     seed: int = 0
+    autocast: bool = False
+    """Whether the loss is worked out in bfloat16."""
+    frozen_from: float = 0.9
+    """The share of the steps in which the masks of `sparsify` move."""
 
     def __post_init__(self) -> None:
         if self.steps < 1 or self.seed < 0:
@@ -86,23 +108,26 @@ def train(
     """Leaves the model on `device`, in evaluation mode, with the weights that are kept.
 
     If the checkpoint exists the run goes on from it, and on a CPU ends just as an unbroken one would.
+    Under `torchrun` each process draws batches of its own, and all end with the same weights.
     """
     run = _Run(task, schedule, resolve_device(device))
     if checkpoint is not None and checkpoint.exists():
         run.resume(checkpoint)
+    run.synchronise()
     resumed_from, saved_at = run.done, time.monotonic()
     while run.done < schedule.steps:
         run.step()
         is_last = run.done == schedule.steps
         if is_last or run.done % math.ceil(schedule.steps / schedule.scorings) == 0:
             run.judge()
-        if checkpoint is not None and (is_last or time.monotonic() - saved_at > _SECONDS_PER_CHECKPOINT):
+        is_due = is_last or time.monotonic() - saved_at > _SECONDS_PER_CHECKPOINT
+        if checkpoint is not None and is_due and processes.is_leader():
             run.save(checkpoint)
             saved_at = time.monotonic()
         if progress is not None:
             latest = [f" (step {step} scored {score:.2f})" for step, score in run.scores.items()][-1:]
             progress(title + "".join(latest), run.done, schedule.steps)
-    task.model.eval()
+    freeze_masks(task.model.eval())
     if task.keeps_last:
         return Outcome(run.scores, run.done, resumed_from)
     task.model.load_state_dict(run.kept_weights)
@@ -110,40 +135,68 @@ def train(
 
 
 def resolve_device(name: str) -> torch.device:
-    """The name "auto" means CUDA where torch has it."""
+    """The name "auto" means CUDA where torch has it. Under `torchrun`, "cuda" is the process's own GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     if (name if name != "cuda" else "cuda:0") not in known:
         raise EdgekitError(f"torch has no device {name!r} here; choose from auto, {', '.join(known)}")
     return torch.device(name)
 
 
+class _Loss(nn.Module):
+    """DistributedDataParallel averages the gradients of what it calls itself."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.model, self._task = task.model, task
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        return self._task.loss(*batch)
+
+
 class _Run:
     def __init__(self, task: Task, schedule: Schedule, device: torch.device) -> None:
         self._task, self._schedule, self._device = task, schedule, device
-        self._settings = {**asdict(schedule), **task.settings}
+        self._settings = {**asdict(schedule), **task.settings, "processes": processes.process_count()}
+        self._loss: Callable[..., Tensor] = task.loss
         self._model = task.model.to(device)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._optimiser = _OPTIMISERS[schedule.optimiser](
             self._weights, lr=schedule.learning_rate, weight_decay=schedule.weight_decay
         )
+        decay_pruned_weights(self._model, self._optimiser)
         self._dense_steps = int(schedule.sparse_from * schedule.steps) if task.sparse_weights else 0
         self._masks: FixedMasks | None = None
         self.done = self.kept_step = 0
         self.scores: dict[int, float] = {}
         self.kept_weights: dict[str, Tensor] = {}
 
+    def synchronise(self) -> None:
+        if processes.process_count() == 1:
+            return
+        processes.join(self._device)
+        if processes.leaders(self.done, self._device) != self.done:
+            raise EdgekitError("the processes see different checkpoints; put the output in a shared folder")
+        self._loss = nn.parallel.DistributedDataParallel(_Loss(self._task), find_unused_parameters=True)
+
     def step(self) -> None:
         schedule = self._schedule
         if self._masks is None and self.done >= self._dense_steps:
             self._masks = FixedMasks(self._model, self._task.sparse_weights, schedule.paired_masks)
-        random = np.random.default_rng([schedule.seed, self.done])
+        if self.done >= schedule.frozen_from * schedule.steps:
+            freeze_masks(self._model)
+        random = np.random.default_rng([schedule.seed, self.done, processes.rank()])
         self._seed_torch(int(random.integers(2**63)))
         if not self._model.training:
             self._model.train()
         self._optimiser.zero_grad()
-        self._task.loss(*(part.to(self._device) for part in self._task.batch(random))).backward()  # type: ignore[no-untyped-call]
+        batch = [part.to(self._device) for part in self._task.batch(random)]
+        with torch.autocast(self._device.type, torch.bfloat16) if schedule.autocast else nullcontext():
+            loss = self._loss(*batch)
+        torch.autograd.backward(loss)
         if self._masks:
             self._masks.mask_gradients()
         if not nn.utils.clip_grad_norm_(self._weights, schedule.most_gradient_norm, foreach=True).isfinite():
@@ -166,10 +219,11 @@ class _Run:
     def judge(self) -> None:
         """Weights from before the pruning are scored, but never kept."""
         is_best = True
+        processes.follow_leader(self._model.buffers())  # Each has its own batch norm statistics.
         if self._task.score is not None:
             self._model.eval()
             with torch.no_grad():
-                self.scores[self.done] = float(self._task.score())
+                self.scores[self.done] = processes.leaders(float(self._task.score()), self._device)
             is_best = not self.kept_weights or self.scores[self.done] > self.scores[self.kept_step]
         if is_best and self._masks:
             self.kept_step, self.kept_weights = self.done, copy.deepcopy(self._model.state_dict())

@@ -5,15 +5,24 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from edgekit.graph.sparsity import GROUP, KEPT
 
-def two_of_four(weight: Tensor, paired: bool = False) -> Tensor:
-    """Keeps the two largest of each four input channels. Output channels 2k and 2k+1 may share a mask."""
-    energy = weight.detach().square().movedim(1, -1)
+
+def two_of_four(weight: Tensor, paired: bool = False, axis: int = 1) -> Tensor:
+    """Marks the two largest of each four neighbours along `axis`. A tie goes to the earlier.
+
+    With `paired`, output channels 2k and 2k+1 share a mask.
+    """
+    sizes = weight.detach().abs()
     if paired:
-        energy = torch.unflatten(energy, 0, (-1, 2)).sum(1).repeat_interleave(2, 0)
-    groups = torch.unflatten(energy, -1, (-1, 4))
-    kept = torch.zeros_like(groups).scatter_(-1, groups.topk(2).indices, 1)
-    return kept.flatten(-2).movedim(-1, 1)
+        sizes = torch.hypot(sizes[0::2], sizes[1::2]).repeat_interleave(2, 0)
+    # Six comparisons take a fraction of the time of sorting each group.
+    a, b, c, d = torch.unflatten(sizes, axis, (-1, GROUP)).movedim(axis + 1, 0).contiguous()
+    ab, ac, ad, bc, bd, cd = (
+        (x >= y).to(torch.int8) for x, y in ((a, b), (a, c), (a, d), (b, c), (b, d), (c, d))
+    )
+    losses = 3 - ab - ac - ad, 2 + ab - bc - bd, 1 + ac + bc - cd, ad + bd + cd
+    return (torch.stack(losses, axis + 1) < KEPT).flatten(axis, axis + 1)
 
 
 class FixedMasks:
@@ -21,7 +30,7 @@ class FixedMasks:
 
     def __init__(self, model: nn.Module, names: Iterable[str], paired: bool) -> None:
         weights = map(model.get_parameter, names)
-        self._masks = [(weight, two_of_four(weight, paired)) for weight in weights]
+        self._masks = [(weight, two_of_four(weight, paired).to(weight)) for weight in weights]
         self.mask_weights()
 
     def mask_gradients(self) -> None:

@@ -15,19 +15,20 @@ X, STATE = np.float32([[1, 2, 3, 4]]), np.float32([[10, 20, 30, 40]])
 IMAGE = np.random.default_rng(0).random(STEPS.shape, np.float32)
 
 
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(params=[*BACKENDS, pytest.param("real cuda", marks=pytest.mark.gpu)])
 def load(request, tmp_path_factory):
-    """Loads a model, as a bundle, on each backend. TensorRT is the stand-in."""
-    if request.param == "tensorrt":
-        request.getfixturevalue("world")
+    """Loads a model, as a bundle, on each backend. TensorRT and cuda have stand-ins."""
+    backend = request.param.removeprefix("real ")
+    if stand_in := {"tensorrt": "world", "cuda": "cusparselt"}.get(request.param):
+        request.getfixturevalue(stand_in)
     try:
-        import_backend(request.param)
+        import_backend(backend)
     except BackendError as error:
         pytest.skip(str(error))
 
     def load(model, **fields):
         path = save_bundle(tmp_path_factory.mktemp("bundle") / "net.edgekit", model, **fields)
-        return edgekit.load(path, request.param, threads=2)
+        return edgekit.load(path, backend, threads=2)
 
     return load
 

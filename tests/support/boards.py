@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from edgekit.errors import BackendError
-from edgekit.runtime import jetson
+from edgekit.runtime import cuda_backend, jetson
 from edgekit.runtime.cuda.gpu import open_gpu
 from edgekit.runtime.cuda.memory import Buffer, DeviceMemory
 from edgekit.runtime.cuda.streams import Stream
@@ -21,10 +21,8 @@ STAND_INS = ["integrated", "discrete"]
 def pytest_ignore_collect(collection_path, config):
     """A board has no torch or scikit-learn, so a run of one marker imports only files that can have it."""
     if config.getoption("markexpr") in ("gpu", "tensorrt") and collection_path.match("test_*.py"):
-        return (
-            not re.search(r"mark\.(gpu|tensorrt)|def test\w+\(.*\b(board|gpu)\b", collection_path.read_text())
-            or None
-        )
+        users = r"mark\.(gpu|tensorrt)|def test\w+\(.*\b(board|gpu|torch_gpu)\b"
+        return not re.search(users, collection_path.read_text()) or None
     return None
 
 
@@ -89,6 +87,25 @@ def board(request):
         request.getfixturevalue("world")
     elif reason := unavailable_reason():
         _missing(request, "tensorrt", reason)
+
+
+@pytest.fixture
+def cusparselt(monkeypatch):
+    """Puts stand-ins for torch's CUDA graphs and sparse product on the CPU."""
+    pytest.importorskip("torch")
+    from tests.support import fake_torch_cuda
+
+    return fake_torch_cuda.install(monkeypatch)
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def torch_gpu(request):
+    """Makes `backend="cuda"` and the sparse product work. Returns the name of torch's device."""
+    if request.param != "real":
+        request.getfixturevalue("cusparselt")
+    elif reason := cuda_backend.unavailable_reason():
+        _missing(request, "gpu", reason)
+    return "cuda" if request.param == "real" else "cpu"
 
 
 def _missing(request, marker, reason):

@@ -112,6 +112,18 @@ def test_agrees_with_onnx_runtime(last):
     np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-4, strict=True)
 
 
+@pytest.mark.parametrize("last", CASES, ids=lambda last: last[0])
+def test_for_fixed_shapes_no_operator_reads_from_the_device_or_mixes_in_the_host(last, monkeypatch):
+    """A CUDA graph allows neither, and nor does torch's meta device."""
+    model, inputs = model_of(last), {"x": torch.tensor(X)}
+    module = GraphModule.for_shapes(ir.from_proto(model), inputs, {})
+    (expected,), (actual,) = run_unoptimised(model, {"x": X}).values(), module(inputs).values()
+    np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-4, atol=1e-4, strict=True)
+    inputs = {"x": inputs["x"].to("meta")}
+    monkeypatch.delattr(torch, "tensor")
+    assert [result.shape for result in module.to("meta")(inputs).values()] == [expected.shape]
+
+
 def test_every_operator_has_a_case():
     assert {node.op_type for last in CASES for node in model_of(last).graph.node} == set(OPERATORS)
 
