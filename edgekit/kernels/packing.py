@@ -65,6 +65,9 @@ class Packing:
             else 0
         )
 
+    def mask_of(self, vector: int) -> int:
+        return vector // self.pattern.rows_per_mask
+
     @property
     def steps(self) -> int:
         return 2 if self.masks else self.span // 4

@@ -101,7 +101,7 @@ class ProductPlanner:
         if packing.short_sums:
             operands = 2 * packing.masks + 4 + 2 * (not packing.masks)
         elif packing.masks:
-            operands = 2 * packing.masks + 2 * packing.vectors + 3
+            operands = 2 * packing.masks + packing.vectors
         else:
             operands = (packing.vectors if pixels > 1 else 1) + (
                 pixels + packing.vectors if self._isa.holds_spans else 1

@@ -46,7 +46,8 @@ class Span:
 
     def add(self, sums: list[Value], pixels: list[Value]) -> None:
         """`sums` go pixel by pixel, and `pixels` point at the span's activations."""
-        (self._add_sparse if self.packing.masks else self._add_dense)(sums, pixels)
+        sparse = self._add_sparse_by_short_sums if self.packing.short_sums else self._add_sparse
+        (sparse if self.packing.masks else self._add_dense)(sums, pixels)
 
     def _add_dense(self, sums: list[Value], pixels: list[Value]) -> None:
         packing = self.packing
@@ -68,22 +69,34 @@ class Span:
         return self.isa.dot(code, sums, factors)
 
     def _add_sparse(self, sums: list[Value], pixels: list[Value]) -> None:
+        """A step at a time, with its weights and indices in registers while every pixel passes."""
         code, isa, packing = self.code, self.isa, self.packing
-        share, indices = packing.pattern.rows_per_mask, list(map(self._indices, range(packing.masks)))
+        for step in range(2):
+            indices = [self._indices(mask)[step] for mask in range(packing.masks)]
+            weights = [self._weights(step, column) for column in range(packing.vectors)]
+            for pixel, address in enumerate(pixels):
+                table = isa.eight_bytes(code, address, 8 * step)
+                kept = [isa.pick(code, table, places) for places in indices]
+                for column, weight in enumerate(weights):
+                    place, activations = pixel * packing.vectors + column, kept[packing.mask_of(column)]
+                    sums[place] = isa.settle(code, isa.dot(code, sums[place], [(activations, weight)]))
+
+    def _add_sparse_by_short_sums(self, sums: list[Value], pixels: list[Value]) -> None:
+        """Both steps at once, picking from all 16 activations, so that they can be added in 16 bits."""
+        code, isa, packing = self.code, self.isa, self.packing
+        indices = list(map(self._indices, range(packing.masks)))
+        if not packing.mirrors:
+            indices = [(first, code.ir.or_(second, filled(second, 8))) for first, second in indices]
         for pixel, address in enumerate(pixels):
             tables = [self._table(address, step) for step in range(2)]
-            for mask in range(packing.masks):
-                kept = [isa.pick(code, *pair) for pair in zip(tables, indices[mask], strict=True)]
-                for column in range(mask * share, (mask + 1) * share):
-                    factors = [(kept[step], self._weights(step, column)) for step in range(2)]
-                    if packing.folds_signs:
-                        factors = [(magnitudes, activations) for activations, magnitudes in factors]
-                    place = pixel * packing.vectors + column
-                    for first in range(0, 2, self.chain):
-                        sums[place] = isa.dot(code, sums[place], factors[first : first + self.chain])
-            if not packing.short_sums:  # Their long chains gain from being interleaved.
-                for place in range(pixel * packing.vectors, (pixel + 1) * packing.vectors):
-                    sums[place] = isa.settle(code, sums[place])
+            kept = [[isa.pick(code, *pair) for pair in zip(tables, both, strict=True)] for both in indices]
+            for column in range(packing.vectors):
+                factors = [(kept[packing.mask_of(column)][s], self._weights(s, column)) for s in range(2)]
+                if packing.folds_signs:
+                    factors = [(magnitudes, activations) for activations, magnitudes in factors]
+                place = pixel * packing.vectors + column
+                for first in range(0, 2, self.chain):
+                    sums[place] = isa.dot(code, sums[place], factors[first : first + self.chain])
 
     def _weights(self, step: int, column: int) -> Value:
         packing, width = self.packing, 4 * self.isa.lanes
@@ -99,8 +112,7 @@ class Span:
         both = code.load(vector(I8, width), self.address, mask * width)
         if self.packing.folds_signs:
             return code.ir.and_(both, filled(both, 15)), code.ir.lshr(both, filled(both, 4))
-        first, second = self.isa.split_indices(code, both)
-        return first, code.ir.or_(second, filled(second, 8))
+        return self.isa.split_indices(code, both)
 
     def _table(self, pixel: Value, step: int) -> Value:
         """The 16 bytes to pick from, repeated to fill a vector."""

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
-from edgekit.kernels.emit import I8, I32, Emitter, Value, filled, vector
+from edgekit.kernels.emit import I8, I32, I64, Emitter, Value, filled, vector
 
 Steps: TypeAlias = Sequence[tuple[Value, Value]]
 """Pairs of factors: vectors of bytes."""
@@ -62,6 +62,10 @@ class InstructionSet(ABC):
     def broadcast_step(self, code: Emitter, span: Value, step: int) -> Value:
         """The step's four activations, in every lane."""
         return code.cast(code.splat(code.load(I32, span, 4 * step), self.lanes), I8)
+
+    def eight_bytes(self, code: Emitter, pointer: Value, offset: int) -> Value:
+        """In every part of a vector, for `pick`. On Zen 5 a broadcast of 16 would take a multiplier's turn."""
+        return code.cast(code.splat(code.load(I64, pointer, offset), self.lanes // 2), I8)
 
     def settle(self, code: Emitter, value: Value) -> Value:
         """Keeps later loads after this value. LLVM otherwise hoists them until it runs out of registers."""

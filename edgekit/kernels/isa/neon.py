@@ -1,6 +1,6 @@
 """Arm NEON with the dot product extension, as in Jetson Orin and Raspberry Pi 5."""
 
-from edgekit.kernels.emit import I8, I32, VOID, Emitter, Value, vector
+from edgekit.kernels.emit import I8, I32, I64, VOID, Emitter, Value, vector
 from edgekit.kernels.isa.base import InstructionSet, Steps
 
 
@@ -23,6 +23,9 @@ class NeonDot(InstructionSet):
     def broadcast_step(self, code: Emitter, span: Value, step: int) -> Value:
         # The dot product can take its four bytes from any part of a register, so one load serves a span.
         return code.cast(code.shuffle([code.load(vector(I32, 4), span)], [step] * 4), I8)
+
+    def eight_bytes(self, code: Emitter, pointer: Value, offset: int) -> Value:
+        return code.cast(code.insert(vector(I64, 2)(None), code.load(I64, pointer, offset), 0), I8)
 
     def pick(self, code: Emitter, source: Value, indices: Value) -> Value:
         return code.call("llvm.aarch64.neon.tbl1.v16i8", source.type, source, indices)
