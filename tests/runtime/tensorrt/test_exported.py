@@ -60,6 +60,9 @@ KINDS = {
         ("int8", "2:4"),
     ),
     "int8 attention": (attention, {"calib": TOKENS, "precision": "int8"}, ("int8", "dense")),
+    "8 spiking steps": (networks.resnet, {"calib": PICTURES, "spiking": 8}, ("int8", "dense")),
+    "4 spiking steps": (networks.resnet, {"calib": PICTURES, "spiking": 4, **SPARSE}, ("int8", "2:4")),
+    "16 spiking steps": (networks.resnet, {"calib": PICTURES, "spiking": 16}, ("fp32", "dense")),
     "uint8 frames": (networks.resnet, {"precision": "fp16", **FRAMES}, ("fp16", "dense")),
     "free sizes": (any_size, {}, ("fp32", "dense")),
 }
