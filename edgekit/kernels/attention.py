@@ -1,4 +1,4 @@
-"""Multi-head attention in float32, without ever storing more than a few queries' scores.
+"""Multi-head attention, without ever storing more than a few queries' scores.
 
 Scores are vectors over queries, so the softmax needs no sum across a vector and the keys no transposing.
 """
@@ -8,18 +8,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edgekit.kernels.arithmetic import exp, greater
-from edgekit.kernels.emit import F32, Emitter, Index, Int, Value, filled, vector
+from edgekit.kernels.attention_numbers import Floats, Matrix, Shorts
+from edgekit.kernels.emit import F32, I32, Emitter, Int, Value, filled, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.layout import Layout
-from edgekit.kernels.tile import RowTile, block_vectors
+from edgekit.kernels.layout import Encoding, Layout
+from edgekit.kernels.tile import RowTile, block_vectors, even_piece
 
 MOST_KEYS = 8192
 MOST_HEAD_SIZE = 512
 """These bound the use of the stack."""
 
 _QUERY_VECTORS = 2
-_QUERIES_PER_OUTPUT_TILE = 4
+_MOST_GROUPS_PER_ITEM = 4
+_MOST_KEYS_IN_SHORTS = 2048
+"""With more, the shares that round to nothing could add up."""
+_MOST_SHORTS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -39,108 +43,106 @@ class Attention:
     label = "attention"
 
     @property
-    def _group(self) -> int:
-        """How many queries make an item."""
-        return _QUERY_VECTORS * self.lanes
-
-    @property
-    def _groups(self) -> int:
-        return -(-self.queries.width // self._group)
+    def _chunks(self) -> int:
+        return -(-self.queries.width // (_MOST_GROUPS_PER_ITEM * _QUERY_VECTORS * self.lanes))
 
     @property
     def items(self) -> int:
-        return self.queries.batch * self.heads * self._groups
+        return self.queries.batch * self.heads * self._chunks
+
+    def _numbers(self, code: Emitter, isa: InstructionSet) -> Floats:
+        """16 bits are twice as fast, and ample for a result that is rounded to 8."""
+        size = max(self.keys.channels, self.values.channels) // self.heads
+        fits = self.keys.width <= min(_MOST_KEYS_IN_SHORTS, _MOST_SHORTS // size)
+        is_rounded = self.epilogue.output.encoding is not Encoding.FLOAT
+        return (Shorts if isa.multiplies_shorts and fits and is_rounded else Floats)(code, isa)
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
-        count = min(self._group, self.queries.width)
-        first = (item % self._groups * self._group).at_most(self.queries.width - count)
-        image, head = item // (self._groups * self.heads), item // self._groups % self.heads
-        queries, keys, values = (
-            code.at(pointer, layout.offset(image, 0, 0) + head * (layout.channels // self.heads * 4))
-            for pointer, layout in zip(pointers, (self.queries, self.keys, self.values), strict=False)
-        )
-        transposed = self._transpose(code, code.at(queries, first * self.queries.pixel_pitch), count)
-        weights = self._scores(code, isa, transposed, keys)
-        gains = self._exponentiate(code, weights)
-        size = self.values.channels // self.heads
-        vectors = block_vectors(isa, size, isa.registers // 8)
-        with (
-            code.loop(0, size, vectors * isa.lanes) as channel,
-            code.pieces(count, _QUERIES_PER_OUTPUT_TILE) as (query, pixels),
-        ):
-            rows = [code.at(weights, (query + pixel) * 4) for pixel in range(pixels)]
-            matrix = code.at(values, channel.index * 4)
-            sums = self._multiply(
-                code, rows, 4 * self._group, matrix, self.values.pixel_pitch, self.keys.width, vectors
-            )
-            for pixel, row in enumerate(sums):
-                gain = code.splat(code.load(F32, gains, (query + pixel) * 4), isa.lanes)
-                row[:] = [code.ir.fmul(total, gain) for total in row]
-            tile = RowTile(self.epilogue.output, image, code.number(0), first + query, pixels)
-            TileWriter(isa, self.epilogue, pointers[3:], tile).write(sums, head * size + channel.index)
+        numbers, count = self._numbers(code, isa), -(-self.queries.width // self._chunks)
+        first = (item % self._chunks * count).at_most(self.queries.width - count)
+        image, head = item // (self._chunks * self.heads), item // self._chunks % self.heads
 
-    def _transpose(self, code: Emitter, queries: Value, count: int) -> Value:
-        """Scaled, as (channel, query)."""
-        size = self.queries.channels // self.heads
-        transposed = code.scratch(size * self._group * 4)
-        with code.loop(0, size) as channel:
-            start = code.at(queries, channel.index * 4)
-            for column in range(_QUERY_VECTORS):
-                row = vector(F32, self.lanes)(None)
-                for lane in range(self.lanes):
-                    query = min(column * self.lanes + lane, count - 1)
-                    row = code.insert(row, code.load(F32, start, query * self.queries.pixel_pitch), lane)
-                self._store(
-                    code, code.ir.fmul(row, filled(row, self.scale)), transposed, channel.index, column
-                )
-        return transposed
+        def tokens(pointer: Value, layout: Layout, start: Int | int, rows: int) -> Matrix:
+            size = layout.channels // self.heads
+            address = code.at(pointer, layout.offset(image, 0, start) + head * (4 * size))
+            return Matrix(address, layout.pixel_pitch, rows, size)
 
-    def _scores(self, code: Emitter, isa: InstructionSet, transposed: Value, keys: Value) -> Value:
-        """As (key, query)."""
-        scores, size = code.scratch(self.keys.width * self._group * 4), self.keys.channels // self.heads
-        with code.pieces(self.keys.width, isa.registers * 3 // 8) as (key, count):
-            start = code.at(keys, key * self.keys.pixel_pitch)
-            rows = [code.at(start, index * self.keys.pixel_pitch) for index in range(count)]
-            sums = self._multiply(code, rows, 4, transposed, 4 * self._group, size, _QUERY_VECTORS)
-            for index, row in enumerate(sums):
-                for column, total in enumerate(row):
-                    self._store(code, total, scores, key + index, column)
-        return scores
+        queries, query_unit = numbers.along_rows(tokens(pointers[0], self.queries, first, count))
+        keys, key_unit = numbers.along_rows(tokens(pointers[1], self.keys, 0, self.keys.width))
+        values, value_unit = numbers.down_columns(tokens(pointers[2], self.values, 0, self.keys.width))
+        scale = code.ir.fmul(code.ir.fmul(query_unit, key_unit), filled(key_unit, self.scale))
 
-    def _exponentiate(self, code: Emitter, scores: Value) -> Value:
-        """In place. Returns, for each query, the reciprocal of the sum."""
-        kind, gains = vector(F32, self.lanes), code.scratch(self._group * 4)
+        def attend(start: Int, group: int) -> None:
+            scores = _scores(numbers, _transposed(code, isa, queries, start, group), keys, scale)
+            shares, gains = numbers.shares(scores, _exponentiate(code, isa, scores))
+            gains = _stored(code, [code.ir.fmul(gain, value_unit) for gain in gains])
+            vectors = block_vectors(isa, values.words, isa.registers // 8)
+            with (
+                code.loop(0, values.words, vectors * isa.lanes) as channel,
+                code.pieces(group, even_piece(group, isa.registers * 3 // 4 // vectors)) as (query, pixels),
+            ):
+                columns = [code.at(shares.address, (query + pixel) * 4) for pixel in range(pixels)]
+                sums = numbers.multiply(columns, shares.pitch, values, channel.index, vectors)
+                for pixel, row in enumerate(sums):
+                    gain = code.splat(code.load(F32, gains, (query + pixel) * 4), isa.lanes)
+                    row[:] = [code.ir.fmul(total, gain) for total in row]
+                tile = RowTile(self.epilogue.output, image, code.number(0), first + start + query, pixels)
+                writer = TileWriter(isa, self.epilogue, pointers[3:], tile)
+                writer.write(sums, head * values.words + channel.index)
 
-        def row(key: Int) -> list[Value]:
-            return [code.load(kind, scores, (key * _QUERY_VECTORS + c) * 4 * self.lanes) for c in columns]
+        group = _QUERY_VECTORS * isa.lanes
+        whole = count - count % group
+        if whole:
+            with code.loop(0, whole, group) as groups:
+                attend(groups.index, group)
+        if whole < count:
+            attend(code.number(whole), count - whole)
 
-        columns = range(_QUERY_VECTORS)
-        with code.loop(0, self.keys.width, carried=[kind([-math.inf] * self.lanes)] * len(columns)) as peaks:
-            peaks.carried = [
-                greater(code, *pair) for pair in zip(row(peaks.index), peaks.carried, strict=True)
-            ]
-        with code.loop(0, self.keys.width, carried=[kind(None)] * len(columns)) as totals:
-            for column, score in enumerate(row(totals.index)):
-                weight = exp(code, code.ir.fsub(score, peaks.carried[column]), at_most_zero=True)
-                self._store(code, weight, scores, totals.index, column)
-                totals.carried[column] = code.ir.fadd(totals.carried[column], weight)
-        for column, total in enumerate(totals.carried):
-            self._store(code, code.ir.fdiv(filled(total, 1.0), total), gains, 0, column)
-        return gains
 
-    def _store(self, code: Emitter, value: Value, table: Value, row: Index, column: int) -> None:
-        code.store(value, table, (row * _QUERY_VECTORS + column) * 4 * self.lanes)
+def _stored(code: Emitter, vectors: Sequence[Value]) -> Value:
+    width = 4 * vectors[0].type.count
+    table = code.scratch(width * len(vectors))
+    for column, values in enumerate(vectors):
+        code.store(values, table, column * width)
+    return table
 
-    def _multiply(
-        self, code: Emitter, rows: list[Value], step: int, matrix: Value, pitch: int, depth: int, vectors: int
-    ) -> list[list[Value]]:
-        """Each row of `depth` numbers, `step` bytes apart, times the first vectors of the matrix."""
-        kind = vector(F32, self.lanes)
-        with code.loop(0, depth, carried=[kind(None)] * (len(rows) * vectors)) as loop:
-            line, sums = code.at(matrix, loop.index * pitch), loop.carried
-            factors = [code.load(kind, line, column * 4 * self.lanes) for column in range(vectors)]
-            for index, row in enumerate(rows):
-                number = code.splat(code.load(F32, row, loop.index * step), self.lanes)
-                for place, factor in enumerate(factors, index * vectors):
-                    sums[place] = code.elementwise("fma", number, factor, sums[place])
-        return [loop.carried[start : start + vectors] for start in range(0, len(loop.carried), vectors)]
+
+def _transposed(code: Emitter, isa: InstructionSet, queries: Matrix, first: Int, count: int) -> Matrix:
+    """That many queries as columns, with the last repeated to fill a vector."""
+    result = Matrix.on_stack(code, queries.words, -(-count // isa.lanes) * isa.lanes)
+    with code.loop(0, queries.words) as word:
+        start = queries.at(code, first, word.index)
+        for column in range(0, result.words, isa.lanes):
+            row = vector(I32, isa.lanes)(None)
+            for lane in range(isa.lanes):
+                query = min(column + lane, count - 1)
+                row = code.insert(row, code.load(I32, start, query * queries.pitch), lane)
+            code.store(row, result.at(code, word.index, column))
+    return result
+
+
+def _scores(numbers: Floats, queries: Matrix, keys: Matrix, scale: Value) -> Matrix:
+    """A row for each key."""
+    code, isa = numbers.code, numbers.isa
+    scores, vectors = Matrix.on_stack(code, keys.rows, queries.words), queries.words // isa.lanes
+    with code.pieces(keys.rows, even_piece(keys.rows, isa.registers * 3 // 8)) as (key, count):
+        start, target = keys.at(code, key, 0), scores.at(code, key, 0)
+        rows = [code.at(start, index * keys.pitch) for index in range(count)]
+        for index, row in enumerate(numbers.multiply(rows, 4, queries, 0, vectors)):
+            for column, total in enumerate(row):
+                code.store(code.ir.fmul(total, scale), target, index * scores.pitch + 4 * isa.lanes * column)
+    return scores
+
+
+def _exponentiate(code: Emitter, isa: InstructionSet, scores: Matrix) -> list[Value]:
+    """In place. Returns each query's sum."""
+    kind, columns = vector(F32, isa.lanes), range(0, scores.words, isa.lanes)
+    with code.loop(0, scores.rows, carried=[kind([-math.inf] * isa.lanes)] * len(columns)) as peaks:
+        row = scores.load(code, kind, peaks.index)
+        peaks.carried = [greater(code, *pair) for pair in zip(row, peaks.carried, strict=True)]
+    with code.loop(0, scores.rows, carried=[kind(None)] * len(columns)) as totals:
+        for index, score in enumerate(scores.load(code, kind, totals.index)):
+            weight = exp(code, code.ir.fsub(score, peaks.carried[index]), at_most_zero=True)
+            code.store(weight, scores.at(code, totals.index, columns[index]))
+            totals.carried[index] = code.ir.fadd(totals.carried[index], weight)
+    return totals.carried

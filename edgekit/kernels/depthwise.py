@@ -15,7 +15,7 @@ from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Encoding, Layout, round_up
 from edgekit.kernels.spans import fold_signs
-from edgekit.kernels.tile import RowTile, block_vectors
+from edgekit.kernels.tile import RowTile, block_vectors, even_piece
 from edgekit.kernels.window import Window
 
 MOST_TAPS = 256
@@ -72,8 +72,7 @@ class Depthwise:
         walk = window.corners(self.source, output)
         (corner,) = RowTile(output, image, row, first, 1).addresses(source, self.source, walk)
         vectors = block_vectors(isa, self.epilogue.channels)
-        most_pixels = min(length, (isa.registers - _SPARE_REGISTERS) // vectors)
-        pixels = min(range(1, most_pixels + 1), key=lambda count: -(-length // count) * (count + 0.5))
+        pixels = even_piece(length, (isa.registers - _SPARE_REGISTERS) // vectors)
         with code.loop(0, self.epilogue.channels, vectors * isa.lanes) as channel:
             words, pitch, taps = self._words(code, isa, corner, channel.index, length, vectors)
             with code.pieces(length, pixels) as (column, _):

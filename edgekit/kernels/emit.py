@@ -224,6 +224,13 @@ class Emitter:
         second = vectors[1] if len(vectors) == 2 else vectors[0].type(ir.Undefined)
         return self.ir.shuffle_vector(vectors[0], second, vector(I32, len(picks))(picks))
 
+    def across_lanes(self, combine: Callable[[Value, Value], Value], values: Value) -> Value:
+        """All the lanes combined, in every lane."""
+        lanes = values.type.count
+        for bit in range(lanes.bit_length() - 1):
+            values = combine(values, self.shuffle([values], (lane ^ 1 << bit for lane in range(lanes))))
+        return values
+
     def interleave(self, first: Value, second: Value) -> list[Value]:
         """Of each 16 bytes, the first halves as a0 b0 a1 b1 ... in one vector, and the rest in another."""
         count, part = first.type.count, 128 // _bits(first.type.element)

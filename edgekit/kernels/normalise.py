@@ -80,10 +80,7 @@ class _Pixel:
                     is_real = code.ir.icmp_signed("<", places, code.splat(left, lanes))
                     values = code.ir.select(is_real, values, nothing)
                 block.carried[index] = combine(block.carried[index], values)
-        result = functools.reduce(combine, block.carried)
-        for bit in range(lanes.bit_length() - 1):
-            result = combine(result, code.shuffle([result], (lane ^ 1 << bit for lane in range(lanes))))
-        return result
+        return code.across_lanes(combine, functools.reduce(combine, block.carried))
 
     def write(self, term: _Map) -> None:
         with self._code.loop(0, self._padded, self._vectors * self._lanes) as block:

@@ -13,6 +13,11 @@ def block_vectors(isa: InstructionSet, channels: int, most: int = 4) -> int:
     return max(count for count in range(1, most + 1) if channels // isa.lanes % count == 0)
 
 
+def even_piece(length: int, most: int) -> int:
+    """The size of piece that wastes least of `length`, with a small price for each piece."""
+    return min(range(1, min(length, most) + 1), key=lambda size: -(-length // size) * (size + 0.5))
+
+
 @dataclass(frozen=True)
 class FlatTile:
     """`count` pixels from `first`, a multiple of it. The last tile may reach past the last pixel."""

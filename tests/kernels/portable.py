@@ -14,7 +14,7 @@ def as_portable(isa):
 
         return method
 
-    methods = {name: with_portable_calls(name) for name in ("dot", "pick", "round", "narrow")}
+    methods = {name: with_portable_calls(name) for name in ("dot", "dot_shorts", "pick", "round", "narrow")}
     methods["settle"] = lambda self, code, value: value  # It names a register that may not exist here.
     return type("Portable", (type(isa),), {"features": Avx2.features, **methods})()
 
@@ -22,6 +22,11 @@ def as_portable(isa):
 def _call(code, name, result, *arguments):
     if "vpdpbusd" in name:
         return _dot(code, *arguments)
+    if "vpdpwssd" in name:
+        pairs = _call(code, f"llvm.x86.avx512.pmadd.wd.{32 * result.count}", result, *arguments[1:])
+        return code.ir.add(arguments[0], pairs)
+    if name.endswith("wd.256"):
+        name = "llvm.x86.avx2.pmadd.wd"
     if not name.startswith("llvm.x86.avx512."):
         return Emitter.call(code, name, result, *arguments)
     # The other 512-bit instructions do to each half what their AVX2 forms do to a whole register.

@@ -39,6 +39,9 @@ class InstructionSet(ABC):
     """Whether `dot` goes by way of 16-bit sums. Two steps at once then cost less, and activations plus 128
     would overflow, so signed ones are multiplied by the weights' magnitudes instead."""
 
+    multiplies_shorts: bool = False
+    """Whether it has `dot_shorts`, at twice the rate of float32."""
+
     @abstractmethod
     def dot(self, code: Emitter, sums: Value, steps: Steps) -> Value:
         """Adds to each sum, exactly, the products of its four bytes in each step.
@@ -59,12 +62,16 @@ class InstructionSet(ABC):
     def pause(self, code: Emitter) -> None:
         """Waits some tens of nanoseconds, at low power, in a loop that watches memory."""
 
+    def dot_shorts(self, code: Emitter, sums: Value, first: Value, second: Value) -> Value:
+        """Adds to each sum the products of its two signed 16-bit numbers."""
+        raise NotImplementedError
+
     def broadcast_step(self, code: Emitter, span: Value, step: int) -> Value:
         """The step's four activations, in every lane."""
         return code.cast(code.splat(code.load(I32, span, 4 * step), self.lanes), I8)
 
     def eight_bytes(self, code: Emitter, pointer: Value, offset: int) -> Value:
-        """In every part of a vector, for `pick`. On Zen 5 a broadcast of 16 would take a multiplier's turn."""
+        """Ready for `pick`. On Zen 5 a broadcast of 16 bytes would take a multiply's turn."""
         return code.cast(code.splat(code.load(I64, pointer, offset), self.lanes // 2), I8)
 
     def settle(self, code: Emitter, value: Value) -> Value:

@@ -19,6 +19,7 @@ class Avx2(InstructionSet):
     register_class = "v"
     pointer_registers = 10
     short_sums = True
+    multiplies_shorts = True
 
     def _intrinsic(self, operation: str) -> str:
         return f"llvm.x86.avx2.{operation}"
@@ -27,6 +28,10 @@ class Avx2(InstructionSet):
         products = (code.call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 16), *step) for step in steps)
         pairs = functools.reduce(code.ir.add, products)
         return code.ir.add(sums, code.call("llvm.x86.avx2.pmadd.wd", sums.type, pairs, filled(pairs, 1)))
+
+    def dot_shorts(self, code: Emitter, sums: Value, first: Value, second: Value) -> Value:
+        operands = code.cast(first, I16), code.cast(second, I16)
+        return code.ir.add(sums, code.call("llvm.x86.avx2.pmadd.wd", sums.type, *operands))
 
     def pick(self, code: Emitter, source: Value, indices: Value) -> Value:
         return code.call(self._intrinsic("pshuf.b"), source.type, source, indices)
@@ -62,6 +67,10 @@ class AvxVnni(Avx2):
             operands = (code.cast(operand, I8) for operand in step)
             sums = code.call(f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}", sums.type, sums, *operands)
         return sums
+
+    def dot_shorts(self, code: Emitter, sums: Value, first: Value, second: Value) -> Value:
+        operands = code.cast(first, I16), code.cast(second, I16)
+        return code.call(f"llvm.x86.avx512.vpdpwssd.{32 * self.lanes}", sums.type, sums, *operands)
 
 
 class Avx512Vnni(AvxVnni):
