@@ -14,7 +14,7 @@ from edgekit.export.centring import keeping_zero_exact
 from edgekit.export.harm import Measure, Probe
 from edgekit.export.placement import measured_values
 from edgekit.export.solver import Form, Weights
-from edgekit.export.sweep import FULL, ROUGH, sweep
+from edgekit.export.sweep import FULL, ROUGH, Depth, sweep
 from edgekit.export.units import find_units
 from edgekit.graph.attention import after_attention
 from edgekit.graph.nodes import name_of
@@ -83,7 +83,11 @@ class Compressor:
             return
         draft = self._draft(chosen)
         forms = {name: {form, *spares.get(name, ())} for name, form in chosen.items()}
-        depth = FULL if self.has_rich_data else replace(ROUGH, least_samples=FULL.least_samples)
+        depth = (
+            self._rich_depth(chosen)
+            if self.has_rich_data
+            else replace(ROUGH, least_samples=FULL.least_samples)
+        )
         # After attention, fitting a layer to undo earlier errors was found to add more error than it removed.
         attended = after_attention(self._source.graph)
         alone = {name: forms[name] for name in forms if self.units[name].layer.node in attended}
@@ -136,6 +140,9 @@ class Compressor:
         self, stage: str, names: Collection[str], variant: Callable[[str], ir.Model]
     ) -> dict[str, float]:
         return dict(self._progress.track(stage, self._probe.layer_harms(names, variant), len(names)))
+
+    def _rich_depth(self, forms: Mapping[str, Form]) -> Depth:
+        return FULL
 
     def _draft(self, forms: Mapping[str, Form]) -> Draft:
         int8 = [name for name, form in forms.items() if form.precision == "int8"]

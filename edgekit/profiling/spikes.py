@@ -22,6 +22,7 @@ def spikes_of(subject: Subject) -> Spikes:
     with nullcontext(engine) if is_stepped else SpikingNetwork(engine.path, kernels=False) as network:
         assert isinstance(network, SpikingNetwork)
         activity = network.record(*(subject.inputs[spec.name] for spec in engine.inputs))
+    judged = manifest.accuracy
     rows = max(_RASTER_ROWS // len(activity.layers), _LEAST_ROWS_OF_A_LAYER)
     precision = "int8" if any(layer.precision == "int8" for layer in manifest.layers) else "fp32"
     return Spikes(
@@ -32,7 +33,7 @@ def spikes_of(subject: Subject) -> Spikes:
         synaptic_operations=activity.synaptic_operations,
         real_macs=activity.real_macs,
         estimates=spiking_estimates(activity, precision),
-        exported=manifest.accuracy and StepAccuracy(steps=manifest.spiking.steps, accuracy=manifest.accuracy),
+        exported=StepAccuracy(steps=manifest.spiking.steps, accuracy=judged) if judged else None,
         uncorrected=manifest.spiking.uncorrected,
         layers=tuple(_layer(layer, rows) for layer in activity.layers),
     )

@@ -1,6 +1,7 @@
 """The compressor of a spiking network, whose layers are solved on the spikes that they will get."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -20,14 +21,18 @@ from edgekit.export.spikes.rescaling import in_units
 from edgekit.export.spikes.shifting import SHIFT, shift_to_int8
 from edgekit.export.spikes.sites import Site
 from edgekit.export.spikes.thresholds import Grid
+from edgekit.export.sweep import FULL, Depth
 from edgekit.graph.layers import Precision
 from edgekit.graph.nodes import name_of
 from edgekit.graph.slicing import values_by_name
 from edgekit.progress import ProgressDisplay
 
+_DENSE = replace(FULL, least_rows=8192, most_rows=16384, rows_per_column=8)
+"""With no mask to choose, the error that is left is the spikes' own, and more rows do not lower it."""
+
 
 class SpikingCompressor(Compressor):
-    """A layer spikes if its form has the network's precision. The first layers read real values."""
+    """A layer spikes if its form has the network's precision, and there is a site before it."""
 
     def __init__(
         self,
@@ -44,7 +49,7 @@ class SpikingCompressor(Compressor):
         rescaled = in_units(source, {name: grid.units for name, grid in grids.items()})
         super().__init__(rescaled, data, macs, measure, progress)
         self._sites, self._grids, self._precision = sites, grids, precision
-        self._first_layers = [name for name, unit in self.units.items() if unit.source.name not in grids]
+        self._real_layers = [name for name, unit in self.units.items() if unit.source.name not in grids]
 
     def assemble(self, forms: Mapping[str, Form], recovery: Recover | None = None) -> ir.Model:
         return shift_to_int8(super().assemble(forms, recovery))
@@ -73,11 +78,14 @@ class SpikingCompressor(Compressor):
             if spikes_name(name) in values
         )
 
+    def _rich_depth(self, forms: Mapping[str, Form]) -> Depth:
+        return _DENSE if all(form.sparsity == "dense" for form in forms.values()) else FULL
+
     def _draft(self, forms: Mapping[str, Form]) -> Draft:
         draft = Draft(self._source, (), {})
         graph, values = draft.model.graph, values_by_name(draft.model.graph)
         spiking = {name for name, form in forms.items() if form.precision == self._precision}
-        for name in self._first_layers:
+        for name in self._real_layers:
             if name in spiking and self._precision == "int8":
                 node, source = draft.units[name].layer.node, draft.units[name].source
                 pair = quantising_pair(graph, source, f"{name}.input", self._scales[name_of(source)])
@@ -91,6 +99,6 @@ class SpikingCompressor(Compressor):
 
     @cached_property
     def _scales(self) -> dict[str, float]:
-        names = {name_of(self.units[name].source) for name in self._first_layers}
+        names = {name_of(self.units[name].source) for name in self._real_layers}
         data = self._data.select(range(min(len(self._data), RANGE_SAMPLES)))
         return scales_from(sample_histograms(self._source, names, data))

@@ -22,7 +22,7 @@ from edgekit.graph.layers import Layer
 from edgekit.progress import ProgressDisplay
 
 _THRESHOLD_SAMPLES = 256
-_CHARTED_STEPS = (3, 4, 5, 6, 8)
+_CHARTED_STEPS = (3, 4, 6, 8)
 _LOAD_SAVED_BY_A_STEP = 4
 """At best: a step halves the rounding error."""
 _LEAST_PROGRESS = 0.8

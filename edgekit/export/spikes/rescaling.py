@@ -133,7 +133,9 @@ def _rescale_layer(graph: ir.Graph, node: ir.Node, read: Array, wanted: Array) -
     weight, bias = layer.weight_from(matrix.astype(np.float32)), bias_of(layer)
     set_operand(node, 1, add_constant(graph, f"{layer.name}.weight", weight))
     if bias is not None and bias.any():
-        set_operand(node, 2, add_constant(graph, f"{layer.name}.bias", np.float32(bias / written.ravel())))
+        set_operand(
+            node, 2, add_constant(graph, f"{layer.name}.bias", (bias / written.ravel()).astype(np.float32))
+        )
     return written
 
 

@@ -1,6 +1,7 @@
 """Where the neurons go.
 
-1. On the input of every layer but the first, so that it reads spikes.
+1. On the input of every layer but the first, so that it reads spikes. Global pooling is the exception: it
+   counts spikes, and the layer after it multiplies the counts once, which adds up to the same.
 2. On every ReLU between layers. If only a MaxPool reads the ReLU, or only a way to a site of the first kind
    that picks or moves values, the neurons wait until after that. Rounding keeps order, so it changes nothing.
 """
@@ -48,9 +49,10 @@ def find_sites(graph: ir.Graph) -> list[Site]:
 
     anatomy = Anatomy(graph)
     read = {operand(node, 0) for node in graph if takes_spikes(node)} & anatomy.hidden
+    read = {value for value in read if not _is_pooled(value)}
     rectifiers = [node for node in graph if is_rectifier(node) and anatomy.is_between_layers(node)]
     values = read | {_after_moves(node.outputs[0], read) for node in rectifiers}
-    if not read:
+    if not values:
         raise ModelError(
             "nothing would spike: no layer with constant weights follows another; drop --spiking"
         )
@@ -66,6 +68,13 @@ def find_sites(graph: ir.Graph) -> list[Site]:
         for value in node.outputs
         if value in values
     ]
+
+
+def _is_pooled(value: ir.Value) -> bool:
+    node = value.producer()
+    if node is not None and is_op(node, "Flatten"):
+        return _is_pooled(operand(node, 0))
+    return is_op(node, "GlobalAveragePool")
 
 
 def _after_moves(value: ir.Value, read: set[ir.Value]) -> ir.Value:

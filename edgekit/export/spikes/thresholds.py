@@ -100,6 +100,5 @@ def _needed(peaks: Array) -> Array:
     """A channel that is steady from sample to sample has shown its range. One that fires rarely has not."""
     greatest, usual = peaks.max(axis=0).astype(np.float64), np.median(peaks, axis=0)
     loudest = greatest.max() or 1.0
-    return np.minimum(
-        np.divide(greatest**2, usual, out=np.full_like(greatest, loudest), where=usual > 0), loudest
-    )
+    needed = np.divide(greatest**2, usual, out=np.full_like(greatest, loudest), where=usual > 0)
+    return np.asarray(np.minimum(needed, loudest))
