@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +11,8 @@ import edgekit
 from edgekit.cli import app
 from edgekit.spiking import SpikingNetwork
 from tests.export.networks import pictures, resnet
+from tests.support.bundles import STEPS
+from tests.support.pictures import save_plain
 
 X = pictures(1, seed=1)
 
@@ -62,3 +66,12 @@ def test_the_command_exports_and_says_so(tmp_path, monkeypatch, capfd):
     assert json.loads(capfd.readouterr().out)["spiking"]["steps"] == 7
     app(["inspect", "net.edgekit"], standalone_mode=False)
     assert "7 steps, in 5 layers of neurons" in capfd.readouterr().out
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    pytest.importorskip("snntorch")
+    monkeypatch.chdir(tmp_path)
+    edgekit.export_model(resnet(), "net.edgekit", calib=pictures(8), spiking=12, preprocessing=STEPS)
+    save_plain(tmp_path / "photo.jpg")
+    page = (Path(__file__).parents[2] / "docs/spiking.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
