@@ -24,6 +24,9 @@ _INDEPENDENT_VIEWS = 8
 _LEAST_DEPTHWISE_ROWS = 2048
 _KEPT_ROWS = 4096
 _FILES_PER_UNSEEN = 5
+_MOST_ENERGY_LOST = 3.0
+"""A sample whose input has shrunk by more than this factor went far past some layer's INT8 range."""
+_MOST_LEFT_OUT = 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -100,13 +103,17 @@ def _observe(
 
     result, source = name_of(unit.result), name_of(reader.source)
     skips = names_of([] if reader.skip is None else [reader.skip])
-    taps = [[result, source, *skips]] if drafted is None else [[result], [source, *skips]]
+    original = name_of(unit.source)
+    taps = [[result, source, *skips]] if drafted is None else [[result, original], [source, *skips]]
     samples = cohort.size_for(wanted_samples)
     kept: dict[int, list[Array]] = {}
+    clipped: set[int] = set()
     keeps_rows = unit.is_rectified
 
     def observe(sample: int, values: list[Values]) -> tuple[Array, Array]:
         wanted, given = values[0][result], values[-1]
+        if _energy(values[0][original]) > _MOST_ENERGY_LOST * _energy(given[source]):
+            clipped.add(sample)
         count, random = position_count(layer, wanted), np.random.default_rng(sample)
         picks = np.sort(random.permutation(count)[: math.ceil(rows / samples)])
         outputs = output_rows(layer, wanted, picks)
@@ -122,11 +129,20 @@ def _observe(
     aside: list[tuple[Array, Array]] = []
 
     def seen() -> Iterator[tuple[Array, Array]]:
+        # No weights can undo such clipping, and one of those samples can outweigh all the rest.
+        left_out: dict[int, tuple[Array, Array]] = {}
         for sample, found in enumerate(cohort.advance(taps, samples, observe)):
-            if is_unseen[sample] and layer.groups == 1:
+            if sample in clipped:
+                left_out[sample] = found
+            elif is_unseen[sample] and layer.groups == 1:
                 aside.append(found)
             else:
                 yield found
+        if len(left_out) > _MOST_LEFT_OUT * samples:
+            clipped.clear()
+            yield from left_out.values()
+        elif left_out:
+            _log.info("%s: %d of %d samples are left out", unit.name, len(left_out), samples)
 
     with np.errstate(over="ignore", invalid="ignore"):
         moments = gather_moments(seen())
@@ -138,5 +154,9 @@ def _observe(
             f"the calibration data gives NaN or huge values at layer '{unit.name}'; "
             "check its preprocessing and the model's weights"
         )
-    columns_kept = zip(*(kept[sample] for sample in sorted(kept)), strict=True)
+    columns_kept = zip(*(kept[sample] for sample in sorted(kept.keys() - clipped)), strict=True)
     return moments, unseen, Rows(*map(np.concatenate, columns_kept)) if kept else None
+
+
+def _energy(values: Array) -> float:
+    return float(np.vdot(values, values))
