@@ -6,8 +6,8 @@ from edgekit.runtime.cpu.operations import Outside
 from edgekit.runtime.cpu.stages import StagedModel
 
 # In units of the time that the kernels save on one multiply-add.
-_COST_OF_A_TURN = 20_000_000
-_COST_OF_A_CROSSING_VALUE = 300
+_COST_OF_A_TURN = 3_000_000
+_COST_OF_A_CROSSING_VALUE = 60
 
 
 def why_onnxruntime_is_faster(staged: StagedModel) -> str:

@@ -53,3 +53,13 @@ def test_a_value_between_codes_is_left_to_onnxruntime(isa):
     net = Network()
     x = net.node("Pad", net.exact_conv(1, 16, 4, 4), np.array([0, 0, 1, 1] * 2, np.int64), f32(0.01))
     as_floats(net, x, isa, all_native=False)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("is_float", [False, True])
+def test_channels_of_zeros(isa, is_stored, is_float):
+    net, shape = Network(), [2, 7, 3, 4]
+    x = net.exact_conv(2, 20, 3, 4)
+    zeros = np.zeros(shape, f32) if is_stored else net.node("ConstantOfShape", np.array(shape))
+    x = net.node("Concat", net.node("Sigmoid", x) if is_float else x, zeros, axis=1)
+    as_floats(net, net.node("Add", x, net.conv(net.codes(2, 16, 3, 4), 16, 27)), isa)

@@ -2,9 +2,10 @@
 
 import itertools
 
+import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, is_op, operand, sole_consumer
+from edgekit.graph.nodes import attribute, constant, is_op, operand, sole_consumer
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, round_up
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering, Stored, symmetric_scale
@@ -18,9 +19,9 @@ def concatenate(lowering: Lowering, node: ir.Node) -> Tensor:
     held = next(lowering.tensors[value] for value in values if value in lowering.tensors)
     view = View(lowering.shape(node.outputs[0]), held.view.planar)
     _require_channel_axis(attribute(node, "axis"), view)
-    parts = [lowering.tensor(value, view.planar) for value in values]
+    parts = [_zeros(lowering, value, view.planar) or lowering.tensor(value, view.planar) for value in values]
     starts = list(itertools.accumulate((part.view.channels for part in parts[:-1]), initial=0))
-    scale = _joint_scale(node, parts)
+    scale = _joint_scale(node, [part for part in parts if part.expression.gains])
     is_positive = all(part.expression.bounds[0] >= 0 for part in parts)
     encoding = Encoding.FLOAT if scale is None else lowering.encoding(is_positive)
     # A part is written in whole vectors, so one that ends off their grid spills into the next.
@@ -37,6 +38,17 @@ def concatenate(lowering: Lowering, node: ir.Node) -> Tensor:
             scaled = Tensor(part.view, part.expression.scaled(1 / (scale or 1)), (*part.nodes, node))
             lowering.store(scaled, scale is not None, into=joined.part(start, part.view.channels))
     return Tensor(view, Expression.of(joined).scaled(scale or 1))
+
+
+def _zeros(lowering: Lowering, value: ir.Value, planar: bool) -> Tensor | None:
+    """Networks from TensorFlow Lite widen a skip connection with channels of zeros."""
+    fixed, maker = constant(value), value.producer()
+    if maker is not None and is_op(maker, "ConstantOfShape"):
+        filler = attribute(maker, "value")
+        fixed = np.zeros(1) if filler is None else filler.numpy()
+    if fixed is None or fixed.any():
+        return None
+    return Tensor(View(lowering.shape(value), planar), Expression.constant(0))
 
 
 def _joint_scale(node: ir.Node, parts: list[Tensor]) -> float | None:
