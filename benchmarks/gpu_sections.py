@@ -176,9 +176,7 @@ def _step(module: nn.Module, options: Mapping[str, Any]) -> Row:
         loss.backward()
         optimiser.step()
 
-    replay = Replay(
-        step
-    )  # First, so that autograd meets the weights on the stream of the capture.
+    replay = Replay(step)  # First, so that autograd meets the weights on the stream of the capture.
     figures = _measure({"graph": replay.seconds})["graph"]
     eager = time_calls({"eager": partial(_waited, step)}, seconds=TIMED_SECONDS, rounds=3)["eager"]
     if not all(weight.isfinite().all() for weight in module.parameters()):
@@ -213,7 +211,7 @@ def _attempt(name: str, measure: Callable[..., Row], *arguments: object) -> Row:
 
 
 def _half_bundle(module: nn.Module) -> Bundle:
-    """Export's own conversion, without its accuracy gate, which would run the model on the CPU for minutes."""
+    """Export's own conversion, without its gate, which would run the model on the CPU for minutes."""
     graph = load_source(Request(module, example=[_pictures(1).contiguous().cpu().numpy()])).model
     convert_to_half(graph.graph, {layer.node for layer in weight_layers(graph.graph)})
     passes.RemoveUnusedNodesPass()(graph)

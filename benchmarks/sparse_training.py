@@ -42,7 +42,7 @@ def loss_of(dense: Array, other: Array) -> str:
 
 def main(
     data: Annotated[Path, typer.Argument(help="A folder with CIFAR-10 as train_*.npz and test.npz.")],
-    steps: int = 2000,
+    steps: int = 1500,
     width: int = 32,
     seeds: int = 3,
     device: str = "cpu",

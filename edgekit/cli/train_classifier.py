@@ -48,7 +48,7 @@ def classifier(
     batch_size: Annotated[int, typer.Option(min=2, metavar="COUNT", help="For each process.")] = 64,
     learning_rate: Annotated[
         float | None,
-        typer.Option(metavar="RATE", help="By default SGD's 0.1, or AdamW's 0.0003 if pretrained."),
+        typer.Option(metavar="RATE", help="By default SGD's 0.2, or AdamW's 0.0003 if pretrained."),
     ] = None,
     keep_dense: Annotated[
         list[str] | None, typer.Option(metavar="LAYER", help="A name, or a pattern with *. May be repeated.")

@@ -91,15 +91,14 @@ class GraphModule(nn.Module):
 
     def run_node(self, node: ir.Node, known: Mapping[str, Tensor]) -> dict[str, Tensor]:
         first_setting = SETTINGS_FROM.get(node.op_type, len(node.inputs))
+        on_host = {**known, **self._settings} if first_setting < len(node.inputs) else known
         operands = [
-            value
-            and (self._settings if at >= first_setting and value.name in self._settings else known)[
-                name_of(value)
-            ]
+            None if value is None else (known if at < first_setting else on_host)[name_of(value)]
             for at, value in enumerate(self._operands(node))
         ]
+        operator: Operator = self._substitutes.get(node) or partial(OPERATORS[node.op_type], node)
         try:
-            results = self._substitutes.get(node, partial(OPERATORS[node.op_type], node))(*operands)
+            results = operator(*operands)
         except NotImplementedError as error:
             raise _no_torch_form(node, f" with {error}") from error
         results = [results] if isinstance(results, Tensor) else results

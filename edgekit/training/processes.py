@@ -27,7 +27,7 @@ def join(device: torch.device) -> None:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(lambda: _has_group() and distributed.destroy_process_group())
+        atexit.register(_leave)
 
 
 def follow_leader(tensors: Iterable[Tensor]) -> None:
@@ -44,6 +44,11 @@ def leaders(number: float, device: torch.device) -> float:
     shared = torch.tensor(number, dtype=torch.float64, device=device)
     follow_leader([shared])
     return shared.item()
+
+
+def _leave() -> None:
+    if _has_group():
+        distributed.destroy_process_group()
 
 
 def _has_group() -> bool:

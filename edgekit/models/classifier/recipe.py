@@ -28,8 +28,6 @@ _MOST_CALIBRATION_BYTES = 512 << 20
 _SCORED_AT_ONCE = 32
 _SMOOTHING = 0.1
 _LABEL_WEIGHT_WITH_A_TEACHER = 0.1
-_DECAY_OVER_A_RUN = 3.0
-"""SR-STE's decay times the steps. Its published value is for runs a hundred times longer than these."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Recipe:
 
     def schedule(self, is_pretrained: bool, samples: int, device: torch.device) -> Schedule:
         optimiser: Literal["adamw", "sgd"] = "adamw" if is_pretrained else "sgd"
-        passes, rate, weight_decay = (15, 3e-4, 0.0) if is_pretrained else (30, 0.1, 1e-3)
+        passes, rate, weight_decay = (15, 3e-4, 0.0) if is_pretrained else (30, 0.2, 1e-3)
         usual_steps = max(passes * samples // (self.batch_size * process_count()), _LEAST_STEPS)
         return Schedule(
             usual_steps if self.steps is None else self.steps,
@@ -86,7 +84,7 @@ def fit(
     settings = {name: str(value) for name, value in vars(recipe).items() if not hasattr(schedule, name)}
     settings |= {"method": method, "the data's digest": samples.digest, "the model's digest": _digest(module)}
     if samples.steps is not None:
-        module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        module.to(memory_format=torch.channels_last)
     teacher = Teacher(module) if network.knows_classes and recipe.distil else None
     is_solved = network.is_pretrained and not (checkpoint and checkpoint.exists())
     conversion = sparsify(
@@ -94,7 +92,6 @@ def fit(
         None,
         method,
         keep_dense=recipe.keep_dense,
-        decay=_DECAY_OVER_A_RUN / max(schedule.steps, _LEAST_STEPS),
         shift=recipe.shift,
         paired=recipe.paired,
         quantise=recipe.quantise,

@@ -7,7 +7,10 @@ from torch.nn import functional
 
 
 class SmallResNet(nn.Module):
-    """Its parameters have the names that published CIFAR-10 weights use."""
+    """Its parameters have the names that published CIFAR-10 weights use.
+
+    It pools where it could slice or take a mean, whose gradients lose a channels-last layout and so are slow.
+    """
 
     def __init__(
         self, classes: int, blocks: Sequence[int] = (3, 3, 3), width: int = 16, channels: int = 3
@@ -21,7 +24,7 @@ class SmallResNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         x = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(image)).relu_())))
-        scores: Tensor = self.linear(functional.adaptive_avg_pool2d(x, 1).flatten(1))
+        scores: Tensor = self.linear(functional.avg_pool2d(x, x.shape[2:]).flatten(1))
         return scores
 
 
@@ -38,7 +41,9 @@ class _Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         change: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         if self._growth:
-            x = functional.pad(x[:, :, ::2, ::2], [0, 0, 0, 0, self._growth // 2, self._growth // 2])
+            x = functional.pad(
+                functional.max_pool2d(x, 1, 2), [0, 0, 0, 0, self._growth // 2, self._growth // 2]
+            )
         return (change + x).relu_()
 
 

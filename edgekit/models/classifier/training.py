@@ -59,7 +59,7 @@ def train_classifier(
     if weights is not None and weights.resolve() == weights_file.resolve():
         raise DataError(f"training would replace {weights}; choose another output")
     listing = Listing.of(list(map(Path, data)))
-    val_listing = val and Listing.of([val], listing.class_names)
+    val_listing = Listing.of([val], listing.class_names) if val else None
     classes = _class_count(listing, val_listing, classes)
     channels = (listing.input_shape or [1 if given.get("color") == "gray" else 3])[0]
     with torch.random.fork_rng(devices=[]):

@@ -118,7 +118,7 @@ def convert(module: nn.Module, plan: Plan) -> None:
         mask.copy_(two_of_four(weight, plan.paired))
     _rename(module, name, f"{name}_orig")
     module.register_buffer(f"{name}_mask", mask)
-    module.__class__ = _masked_class(type(module), name)
+    module.__class__ = _masked_class(type(module), name)  # type: ignore[arg-type]
     module.plan = plan  # type: ignore[assignment]
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from edgekit.progress import ProgressDisplay
 
 DECAY = 2e-4
-"""SR-STE's own (Zhou et al., 2021), for SGD over hundreds of thousands of steps."""
+"""SR-STE's own (Zhou et al., 2021), which is for SGD."""
 
 
 @dataclass(frozen=True)

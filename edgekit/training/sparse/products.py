@@ -28,13 +28,13 @@ class Geometry:
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, shift: float) -> Tensor:
-    result: Tensor = _Convolution.apply(*_autocast(x, weight, bias), geometry, shift)  # type: ignore[no-untyped-call]
+    result: Tensor = _Convolution.apply(*_autocast(x, weight, bias), geometry, shift)
     return result
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, sparse_cores: bool) -> Tensor:
     """Its columns are unrelated samples, so none can stand in for another, and dL/dW is exact."""
-    result: Tensor = _Linear.apply(*_autocast(x, weight, bias), sparse_cores)  # type: ignore[no-untyped-call]
+    result: Tensor = _Linear.apply(*_autocast(x, weight, bias), sparse_cores)
     return result
 
 
