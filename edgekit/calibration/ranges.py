@@ -83,6 +83,17 @@ def channel_extremes(model: ir.Model, axes: Mapping[str, int], data: Dataset) ->
     return _stacked(model, axes, data, extremes_of)
 
 
+def channel_fullness(peaks: Array) -> Array:
+    """The share of the tensor's range that each channel may need, from [samples, channels] peaks.
+
+    A channel that is steady from sample to sample has shown its range. One that fires rarely, as those that
+    stand for a class do, may yet be the loudest.
+    """
+    greatest, usual = peaks.max(axis=0).astype(np.float64), np.median(peaks, axis=0)
+    needed = np.divide(greatest**2, usual * greatest.max(), out=np.ones_like(greatest), where=usual > 0)
+    return np.asarray(np.minimum(needed, 1))
+
+
 def channel_moments(model: ir.Model, axes: Mapping[str, int], data: Dataset) -> dict[str, Array]:
     """For each value, named with its axis of channels, [2, channels]: the mean and the variance."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.arrays import Array
-from edgekit.calibration.ranges import channel_extremes
+from edgekit.calibration.ranges import channel_extremes, channel_fullness
 from edgekit.data import Dataset
 from edgekit.export.centring import centre_lopsided
 from edgekit.export.placement import measured_values
@@ -52,19 +52,8 @@ def equalise(source: ir.Model, data: Dataset) -> ir.Model:
 
 def _gains(peaks: list[Array]) -> Array:
     """No tensor's range grows."""
-    fullness = np.max([_fullness(tensor) for tensor in peaks], axis=0)
+    fullness = np.max([channel_fullness(tensor) for tensor in peaks], axis=0)
     return np.asarray(np.minimum(np.maximum(fullness, 1e-12) ** -_EVENNESS, _GREATEST_GAIN), np.float32)
-
-
-def _fullness(peaks: Array) -> Array:
-    """The share of the tensor's range that each channel may need.
-
-    A channel that is steady from sample to sample has shown its range. One that fires rarely, as those that
-    stand for a class do, may yet be the loudest.
-    """
-    greatest, usual = peaks.max(axis=0).astype(np.float64), np.median(peaks, axis=0)
-    needed = np.divide(greatest**2, usual * greatest.max(), out=np.ones_like(greatest), where=usual > 0)
-    return np.asarray(np.minimum(needed, 1))
 
 
 def _is_worth_it(tied: TiedChannels, gains: Array) -> bool:

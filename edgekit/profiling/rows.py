@@ -191,7 +191,7 @@ def _spikes(result: Result) -> Cells:
     yield "Multiply-adds on real values", f"{spikes.real_macs:,}"
     for estimate in spikes.estimates:
         share = estimate.memory_mj / estimate.total_mj
-        yield f"Estimate, {estimate.network}", f"{estimate.total_mj:.2g} mJ, {share:.0%} of it memory"
+        yield f"Estimate, {estimate.network}", f"{estimate.total_mj:.2g} mJ, {share:.1%} of it memory"
 
 
 def _running(result: Result) -> Cells:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.calibration.ranges import squared_errors
+from edgekit.calibration.ranges import channel_fullness, squared_errors
 from edgekit.calibration.spectra import BINS_PER_OCTAVE, EDGES, Spectrum, bins_of
 from edgekit.export.spikes.sites import Site
 
@@ -50,7 +50,7 @@ class _Member:
         self.highest = self.lowest + 2**steps - 1
         self.shape = (-1, *[1] * (spectrum.rank - 2)) if site.axis == 1 else (-1,) if site.axis else ()
         self.counts = spectrum.counts.copy()
-        needed = _needed(spectrum.peaks)
+        needed = channel_fullness(spectrum.peaks) * (spectrum.peaks.max() or 1)
         for count, factor in _UNSEEN:
             self.counts[np.arange(len(needed)), bins_of(np.minimum(factor * needed, site.ceiling))] += count
         self.top = int(np.flatnonzero(self.counts.any(axis=0))[-1]) + 1
@@ -94,11 +94,3 @@ class _Fit:
 
 def _candidates(top: int) -> Array:
     return EDGES[max(top - _OCTAVES * BINS_PER_OCTAVE, 0) : top + 1]
-
-
-def _needed(peaks: Array) -> Array:
-    """A channel that is steady from sample to sample has shown its range. One that fires rarely has not."""
-    greatest, usual = peaks.max(axis=0).astype(np.float64), np.median(peaks, axis=0)
-    loudest = greatest.max() or 1.0
-    needed = np.divide(greatest**2, usual, out=np.full_like(greatest, loudest), where=usual > 0)
-    return np.asarray(np.minimum(needed, loudest))

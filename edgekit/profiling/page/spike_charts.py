@@ -9,6 +9,9 @@ from edgekit.profiling.page.charts import Chart
 from edgekit.profiling.page.scales import Scale
 from edgekit.profiling.records import Spikes
 
+_FURTHEST_BUDGET = 4
+"""Times the greatest loss. A budget beyond that would flatten the curve."""
+
 
 @dataclass(frozen=True)
 class SpikeCharts:
@@ -50,6 +53,8 @@ def _accuracy(spikes: Spikes, result: int) -> Chart | None:
     own, points = spikes.exported.accuracy, [*spikes.uncorrected, spikes.exported]
     steps, losses = np.array([(point.steps, _loss(point.accuracy)) for point in points]).T
     budget = (own.max_drop if own.drop else own.max_error) or 0
+    if budget > _FURTHEST_BUDGET * losses.max():
+        budget = 0
     kind = "measured" if own.labelled else "estimated"
     title = f"points of {own.metric} lost, {kind}" if own.drop else "relative error"
     y = Scale.linear(title, 1.1 * min(losses.min(), 0), 1.15 * max(losses.max(), budget))
@@ -57,7 +62,7 @@ def _accuracy(spikes: Spikes, result: int) -> Chart | None:
     chart.draw("line", None, steps[:-1], losses[:-1])
     chart.draw("dots", None, steps[:-1], losses[:-1])
     chart.draw("dots", result, steps[-1:], losses[-1:])
-    chart.limit = "budget", float(y.percent(budget))
+    chart.limit = ("budget", float(y.percent(budget))) if budget else None
     return chart
 
 
