@@ -1,5 +1,6 @@
 """Shape inference."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,7 +10,12 @@ from onnx_ir.passes import common as passes
 from edgekit.arrays import Array, Shape
 from edgekit.graph.nodes import add_constant, attribute, constant, is_op, name_of, operand
 
-_SIZE_ARITHMETIC: dict[str, np.ufunc] = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Mod": np.mod}
+_FOLDED = (
+    *("Add", "Sub", "Mul", "Div", "Mod", "Max", "Min", "Neg", "Floor", "Ceil", "Cast", "Equal", "Where"),
+    *("Concat", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Range", "Expand", "ConstantOfShape"),
+)
+"""What exporters use for sizes, positions and masks."""
+_MOST_FOLDED_VALUES = 1 << 22
 
 
 def infer_shapes(model: ir.Model) -> None:
@@ -40,29 +46,36 @@ def settle_sizes(model: ir.Model) -> None:
 
 
 def _fold_sizes(graph: ir.Graph) -> bool:
-    """Makes constants of known shapes and of sums on them, such as padding. Says whether there were any."""
+    """Makes constants of known shapes and of what follows from them alone. Says whether there were any."""
     count = len(graph)
     for node in graph:
-        sizes = _sizes(node)
-        if sizes is not None and not node.outputs[0].is_graph_output():
-            fixed = add_constant(graph, f"{node.outputs[0].name}::fixed", np.array(sizes, np.int64))
-            node.outputs[0].replace_all_uses_with(fixed)
-            graph.remove(node, safe=True)
+        if len(node.outputs) == 1 and not node.outputs[0].is_graph_output():
+            result = _known_shape(node) if is_op(node, "Shape") else _evaluated(node, graph)
+            if result is not None:
+                fixed = add_constant(graph, f"{node.outputs[0].name}::fixed", result)
+                node.outputs[0].replace_all_uses_with(fixed)
+                graph.remove(node, safe=True)
     return len(graph) < count
 
 
-def _sizes(node: ir.Node) -> Array | Shape | None:
-    if is_op(node, "Shape"):
-        known = operand(node, 0).shape
-        is_static = known is not None and known.is_static()
-        return (
-            known.numpy()[attribute(node, "start", 0) : attribute(node, "end")]
-            if known and is_static
-            else None
-        )
-    if not is_op(node, "Concat", *_SIZE_ARITHMETIC) or attribute(node, "fmod"):
+def _known_shape(node: ir.Node) -> Array | None:
+    known = operand(node, 0).shape
+    if known is None or not known.is_static():
         return None
-    given = [array for array in map(constant, node.inputs) if array is not None]
-    if len(given) < len(node.inputs) or any(array.dtype != np.int64 or array.ndim > 1 for array in given):
+    return np.array(known.numpy()[attribute(node, "start", 0) : attribute(node, "end")], np.int64)
+
+
+def _evaluated(node: ir.Node, graph: ir.Graph) -> Array | None:
+    shape = node.outputs[0].shape
+    if not is_op(node, *_FOLDED) or shape is None or not shape.is_static():
         return None
-    return np.concatenate(given) if node.op_type == "Concat" else _SIZE_ARITHMETIC[node.op_type](*given)
+    given = {name_of(value): constant(value) for value in node.inputs if value is not None}
+    if math.prod(shape.numpy()) > _MOST_FOLDED_VALUES or any(array is None for array in given.values()):
+        return None
+    from onnx.reference import ReferenceEvaluator  # Slow to import, and most graphs never need it.
+
+    evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets=dict(graph.opset_imports))
+    try:
+        return np.asarray(evaluator.run(None, given)[0])
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None  # The backend that runs the node will say what is wrong with it.

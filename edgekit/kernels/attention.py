@@ -28,9 +28,10 @@ _MOST_SHORTS = 1 << 17
 
 @dataclass(frozen=True)
 class Attention:
-    """Its pointers are the queries, keys and values, then the epilogue's.
+    """Its pointers are the queries, keys and values, two more if it has a bias, then the epilogue's.
 
-    Each is one row of tokens for each image. A head is a run of channels, a multiple of 16 long.
+    The three are one row of tokens for each image. A head is a run of channels, a multiple of 16 long.
+    The bias has planes of (key, query), or of (key, 1), and an int32 that picks one for each image and head.
     """
 
     queries: Layout
@@ -40,6 +41,7 @@ class Attention:
     heads: int
     scale: float
     lanes: int
+    bias: Layout | None = None
     label = "attention"
 
     @property
@@ -74,6 +76,16 @@ class Attention:
 
         def attend(start: Int, group: int) -> None:
             scores = _scores(numbers, _transposed(code, isa, queries, start, group), keys, scale)
+            if self.bias is not None:
+                plane = code.load_index(pointers[4], item // self._chunks * 4)
+                _add_bias(
+                    code,
+                    isa,
+                    scores,
+                    code.at(pointers[3], plane * self.bias.image_pitch),
+                    self.bias,
+                    first + start,
+                )
             shares, gains = numbers.shares(scores, _exponentiate(code, isa, scores))
             gains = _stored(code, [code.ir.fmul(gain, value_unit) for gain in gains])
             vectors = block_vectors(isa, values.words, isa.registers // 8)
@@ -87,7 +99,7 @@ class Attention:
                     gain = code.splat(code.load(F32, gains, (query + pixel) * 4), isa.lanes)
                     row[:] = [code.ir.fmul(total, gain) for total in row]
                 tile = RowTile(self.epilogue.output, image, code.number(0), first + start + query, pixels)
-                writer = TileWriter(isa, self.epilogue, pointers[3:], tile)
+                writer = TileWriter(isa, self.epilogue, pointers[5 if self.bias else 3 :], tile)
                 writer.write(sums, head * values.words + channel.index)
 
         group = _QUERY_VECTORS * isa.lanes
@@ -132,6 +144,20 @@ def _scores(numbers: Floats, queries: Matrix, keys: Matrix, scale: Value) -> Mat
             for column, total in enumerate(row):
                 code.store(code.ir.fmul(total, scale), target, index * scores.pitch + 4 * isa.lanes * column)
     return scores
+
+
+def _add_bias(
+    code: Emitter, isa: InstructionSet, scores: Matrix, plane: Value, bias: Layout, first: Int
+) -> None:
+    kind = vector(F32, isa.lanes)
+    with code.loop(0, scores.rows) as key:
+        row = code.at(plane, key.index * bias.pixel_pitch)
+        for index, score in enumerate(scores.load(code, kind, key.index)):
+            if bias.channels == 1:
+                added = code.splat(code.load(F32, row), isa.lanes)
+            else:
+                added = code.load(kind, row, (first + index * isa.lanes) * 4)
+            code.store(code.ir.fadd(score, added), scores.at(code, key.index, index * isa.lanes))
 
 
 def _exponentiate(code: Emitter, isa: InstructionSet, scores: Matrix) -> list[Value]:

@@ -33,7 +33,7 @@ class Lowering:
         """In a valid order. A node stands for itself, to be run by ONNX Runtime."""
         self.tensors: dict[ir.Value, Tensor] = {}
         """A value that is not here is outside: an input, a constant, or ONNX Runtime's work."""
-        self._imported: dict[tuple[ir.Value, bool], Tensor] = {}
+        self._imported: dict[tuple[ir.Value, View], Tensor] = {}
         self._exported: set[ir.Value] = set()
 
     def shape(self, value: ir.Value) -> Shape:
@@ -48,9 +48,13 @@ class Lowering:
         view, held = View(self.shape(value), planar), self.tensors.get(value)
         if held is not None and held.view.channel_axis == view.channel_axis:
             return replace(held, view=view)
-        if (value, planar) not in self._imported:
-            self._imported[value, planar] = self._import(value, view)
-        return self._imported[value, planar]
+        return self.imported(value, view)
+
+    def imported(self, value: ir.Value, view: View) -> Tensor:
+        """A copy of the value by way of the outside, where the view may give it another shape."""
+        if (value, view) not in self._imported:
+            self._imported[value, view] = self._import(value, view)
+        return self._imported[value, view]
 
     def stored(self, value: ir.Value, planar: bool) -> Stored:
         """The value in a buffer with its own rows and columns."""
@@ -151,7 +155,7 @@ class Lowering:
         # Otherwise rounding twice changes nothing, and ONNX Runtime fuses its own nodes with the pair.
         entry, nodes = (found, [*found.nodes, *pair]) if found else (Entry(value, view), [])
         buffer = Buffer(view.grid, view.channels, encoding, is_tight=view.channels < CHANNEL_UNIT)
-        outside = Outside(entry.source, entry.view.shape)
+        outside = Outside(entry.source, self.shape(entry.source))
 
         def build() -> Call:
             kernel = Import(buffer.layout, entry.view.planar, outside.dtype == "uint8", entry.reverses)

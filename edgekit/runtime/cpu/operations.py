@@ -135,3 +135,5 @@ class Producer:
     macs: int = 0
     writes_once: bool = True
     """False if tiles can overlap. The output then cannot take the place of an operand."""
+    only_moves: bool = False
+    """It is then cheap to do twice, and its pixels may be given other rows and columns."""

@@ -42,11 +42,11 @@ def test_split_branches_rejoin(isa):
     within_one_code(net, joined, isa)
 
 
-def attention(net, queries, keys, values, joined_shape, scale):
+def attention(net, queries, keys, values, joined_shape, scale, biased=lambda scores: scores):
     scores = net.node(
         "Mul", net.node("MatMul", queries, net.node("Transpose", keys, perm=[0, 1, 3, 2])), scale
     )
-    mixed = net.node("MatMul", net.node("Softmax", scores, axis=-1), values)
+    mixed = net.node("MatMul", net.node("Softmax", biased(scores), axis=-1), values)
     return net.node("Reshape", net.node("Transpose", mixed, perm=[0, 2, 1, 3]), np.array(joined_shape))
 
 
@@ -75,6 +75,36 @@ def test_cross_attention(isa, heads_are_runs):
 
     result = attention(net, heads(19, 16), heads(50, 16), heads(50, 48), [1, 19, 96], np.float32(4))
     compare(net, [result], isa, atol=1e-4, all_native=heads_are_runs)
+
+
+def window_masks(net, scores):
+    """As in Swin: a bias for each head, and a mask for each of an image's two windows."""
+    mask = np.where(net.random.random((1, 2, 1, 19, 21)) < 0.3, -np.inf, 0).astype(np.float32)
+    scores = net.node("Reshape", net.node("Add", scores, net.normal(3, 19, 21)), np.array([2, 2, 3, 19, 21]))
+    return net.node("Reshape", net.node("Add", scores, mask), np.array([4, 3, 19, 21]))
+
+
+BIASES = {
+    "constant": lambda net, scores: net.node("Add", scores, net.normal(19, 21)),
+    "windows": window_masks,
+    "for each key": lambda net, scores: net.node("Add", scores, net.floats(4, 1, 1, 21)),
+    "for each pair": lambda net, scores: net.node("Add", scores, net.floats(1, 3, 19, 21)),
+    "for each query": lambda net, scores: net.node("Add", scores, net.floats(4, 1, 19, 1)),
+}
+
+
+@pytest.mark.parametrize("bias", BIASES)
+@pytest.mark.parametrize("check", [as_floats, within_one_code])
+def test_attention_with_a_bias(isa, bias, check):
+    net = Network()
+
+    def heads(tokens):
+        projected = net.node("Reshape", net.linear(net.floats(4, tokens, 8), 8, 48), np.array([4, -1, 3, 16]))
+        return net.node("Transpose", projected, perm=[0, 2, 1, 3])
+
+    parts = heads(19), heads(21), heads(21)
+    result = attention(net, *parts, [4, 19, 48], np.float32(0.3), lambda scores: BIASES[bias](net, scores))
+    check(net, result, isa, all_native=bias != "for each query")
 
 
 def test_channels_last_input_and_output(isa):

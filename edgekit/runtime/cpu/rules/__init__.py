@@ -16,6 +16,7 @@ from edgekit.runtime.cpu.rules import (
     frames,
     heads,
     layers,
+    moves,
     norms,
     pools,
     resampling,
@@ -50,6 +51,7 @@ _RULES: dict[str, Rule] = {
     "Softmax": norms.softmax,
     **dict.fromkeys(("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), views.reshape),
     "Transpose": views.transpose,
+    "Gather": moves.pick,
 }
 _WORTH_AN_IMPORT = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LayerNormalization")
 _LOOK_FURTHER_BACK = ("SpaceToDepth", "Cast")
@@ -73,7 +75,8 @@ def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[
         ):
             lowering.tensors[output] = tensor
             branches = len(output.consumers()) + output.is_graph_output() > 1
-            is_shared = branches and tensor.expression.producer and len(set(_final_readers(output))) > 1
+            is_costly = (producer := tensor.expression.producer) and not producer.only_moves
+            is_shared = branches and is_costly and len(set(_final_readers(output))) > 1
             if is_shared or len(tensor.nodes) > _MOST_FUSED_NODES:
                 lowering.settle(output)
             if output.is_graph_output():

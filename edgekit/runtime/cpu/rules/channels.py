@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, constant, is_op, operand, sole_consumer
@@ -10,6 +9,7 @@ from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, round_up
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering, Stored, symmetric_scale
 from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
+from edgekit.runtime.cpu.rules import moves
 from edgekit.runtime.cpu.rules.parameters import slices_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
@@ -18,7 +18,8 @@ def concatenate(lowering: Lowering, node: ir.Node) -> Tensor:
     values = [operand(node, index) for index in range(len(node.inputs))]
     held = next(lowering.tensors[value] for value in values if value in lowering.tensors)
     view = View(lowering.shape(node.outputs[0]), held.view.planar)
-    _require_channel_axis(attribute(node, "axis"), view)
+    if attribute(node, "axis") % len(view.shape) != view.channel_axis:
+        return moves.join(lowering, node, view)
     parts = [_zeros(lowering, value, view.planar) or lowering.tensor(value, view.planar) for value in values]
     starts = list(itertools.accumulate((part.view.channels for part in parts[:-1]), initial=0))
     scale = _joint_scale(node, [part for part in parts if part.expression.gains])
@@ -42,10 +43,7 @@ def concatenate(lowering: Lowering, node: ir.Node) -> Tensor:
 
 def _zeros(lowering: Lowering, value: ir.Value, planar: bool) -> Tensor | None:
     """Networks from TensorFlow Lite widen a skip connection with channels of zeros."""
-    fixed, maker = constant(value), value.producer()
-    if maker is not None and is_op(maker, "ConstantOfShape"):
-        filler = attribute(maker, "value")
-        fixed = np.zeros(1) if filler is None else filler.numpy()
+    fixed = constant(value)
     if fixed is None or fixed.any():
         return None
     return Tensor(View(lowering.shape(value), planar), Expression.constant(0))
@@ -78,9 +76,9 @@ def split(lowering: Lowering, node: ir.Node) -> list[Tensor]:
 
 
 def slice_channels(lowering: Lowering, node: ir.Node) -> Tensor:
-    slices = slices_of(node)
-    if slices is None or len(slices) != 1:
-        raise UnsupportedError("it is not a constant run along one axis")
+    slices, view = slices_of(node), lowering.tensors[operand(node, 0)].view
+    if slices is None or [axis % len(view.shape) for axis in slices] != [view.channel_axis]:
+        return moves.pick(lowering, node)
     ((axis, run),) = slices.items()
     source = _source(lowering, node, axis)
     kept = range(source.view.channels)[run]

@@ -17,13 +17,15 @@ from edgekit.kernels.epilogue import Epilogue
 from edgekit.kernels.layout import CHANNEL_UNIT
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering
-from edgekit.runtime.cpu.operations import Call, Producer, UnsupportedError
+from edgekit.runtime.cpu.operations import Buffer, Call, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules.biases import bias_of_scores, biases_before
+from edgekit.runtime.cpu.rules.moves import moved
 from edgekit.runtime.cpu.rules.parameters import slices_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Identity")
 _MOST_NODES = 16
-_NOT_ATTENTION = "it is not attention without a mask"
+_NOT_ATTENTION = "it is not attention"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ def attend(lowering: Lowering, node: ir.Node) -> Tensor:
     product = _producer(_moves_before(node.outputs[0])[0], "MatMul")
     softmax = _producer(operand(product, 0), "Softmax")
     mixed = _trace(lowering, node.outputs[0])
-    scores = _trace(lowering, operand(softmax, 0))
+    unbiased, biases, adding = biases_before(operand(softmax, 0))
+    scores = _trace(lowering, unbiased)
     comparison = _producer(scores.origin, "MatMul")
     traces = [
         _trace(lowering, value)
@@ -64,6 +67,7 @@ def attend(lowering: Lowering, node: ir.Node) -> Tensor:
         or attribute(softmax, "axis", -1) not in (-1, queries.ndim - 1)
         or not np.array_equal(scores.positions.ravel(), np.arange(scores.positions.size))
         or scores.positions.shape[-2:] != (length, key_count)
+        or lowering.shape(operand(softmax, 0)) != (*queries.shape[:-1], key_count)
         or not np.array_equal(mixed.positions.ravel(), results.ravel())
     ):
         raise UnsupportedError(_NOT_ATTENTION)
@@ -81,13 +85,19 @@ def attend(lowering: Lowering, node: ir.Node) -> Tensor:
     ]
     gains = [trace.factor * source.scale for trace, source in zip(traces, sources, strict=True)]
 
+    bias = bias_of_scores(lowering, biases, (batch, heads, length, key_count)) if biases else None
+
     def build(epilogue: Epilogue) -> Call:
         asked, known, told = (part.layout for part in parts)
         scale = scores.factor * gains[0] * gains[1]
-        return attention.Attention(asked, known, told, epilogue, heads, scale, lowering.isa.lanes), [*parts]
+        kernel = attention.Attention(
+            asked, known, told, epilogue, heads, scale, lowering.isa.lanes, bias and bias.layout
+        )
+        return kernel, [*parts, *(bias.operands if bias else ())]
 
-    nodes = [earlier for trace in (*traces, scores, mixed) for earlier in trace.nodes]
-    sums = Expression.of(Producer(parts, build, -math.inf, math.inf, writes_once=False))
+    nodes = [*adding, *(earlier for trace in (*traces, scores, mixed) for earlier in trace.nodes)]
+    reads = [*parts, *(held for held in (bias.operands if bias else ()) if isinstance(held, Buffer))]
+    sums = Expression.of(Producer(reads, build, -math.inf, math.inf, writes_once=False))
     return Tensor(
         joined,
         sums.scaled(gains[2] * mixed.factor),
@@ -130,7 +140,9 @@ def _trace(lowering: Lowering, value: ir.Value) -> _Trace:
     shape, factor = lowering.shape(value), 1.0
     positions = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
     for node, output in reversed(chain):
-        positions = _moved(lowering, node, output, positions)
+        if is_op(node, "Transpose", "Gather", "Slice", "Split"):
+            positions = moved(lowering, node, output, positions)
+        positions = positions.reshape(lowering.shape(output))
         if is_op(node, "Mul", "Div"):
             number = float(np.asarray(constant(operand(node, 1))).item())
             factor *= number if is_op(node, "Mul") else 1 / number
@@ -144,18 +156,3 @@ def _only_moves(node: ir.Node) -> bool:
     if is_op(node, "Slice"):
         return slices_of(node) is not None
     return is_op(node, *_RESHAPES, "Transpose", "Split") or (is_op(node, "Gather") and second is not None)
-
-
-def _moved(lowering: Lowering, node: ir.Node, output: ir.Value, positions: Array) -> Array:
-    shape, axis = lowering.shape(output), attribute(node, "axis", 0)
-    if is_op(node, "Transpose"):
-        return positions.transpose(attribute(node, "perm"))
-    if is_op(node, "Gather"):
-        return np.asarray(positions.take(np.asarray(constant(operand(node, 1))), axis, mode="wrap"))
-    if is_op(node, "Slice"):
-        runs = {axis % positions.ndim: run for axis, run in (slices_of(node) or {}).items()}
-        return positions[tuple(runs.get(axis, slice(None)) for axis in range(positions.ndim))]
-    if is_op(node, "Split"):
-        start = sum(lowering.shape(earlier)[axis] for earlier in node.outputs[: output.index()])
-        return positions.take(range(start, start + shape[axis]), axis)
-    return positions.reshape(shape)

@@ -63,9 +63,9 @@ def mean(lowering: Lowering, node: ir.Node) -> Tensor:
     axes = sorted(axis % rank for axis in axes)
     if rank == 4 and axes == [1] and attribute(node, "keepdims", 1):
         return _channel_mean(lowering, node)
-    if rank < 3 or axes != list(range(2, rank)):
+    if rank < 3 or axes not in (list(range(2, rank)), list(range(1, rank - 1))):
         raise UnsupportedError("it is neither over the whole of each image nor over its channels")
-    return global_average_pool(lowering, node)
+    return global_average_pool(lowering, node, planar=axes[0] == 2)
 
 
 def _channel_mean(lowering: Lowering, node: ir.Node) -> Tensor:
@@ -74,13 +74,12 @@ def _channel_mean(lowering: Lowering, node: ir.Node) -> Tensor:
     return Tensor(view, _sums(lowering, source, Window(), (1, count), view).scaled(1 / count), (node,))
 
 
-def global_average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
-    source = lowering.stored(operand(node, 0), planar=True)
-    shape, buffer = source.view.shape, source.buffer
-    count = math.prod(shape[2:])
+def global_average_pool(lowering: Lowering, node: ir.Node, planar: bool = True) -> Tensor:
+    source = lowering.stored(operand(node, 0), planar)
+    buffer, count = source.buffer, math.prod(source.view.grid[1:])
     if 128 * count > MOST_SUM:
         raise UnsupportedError("its sums could overflow 32 bits")
     low, high = (end * count for end in bounds_of(buffer))
     sums = Producer([buffer], lambda epilogue: (ImageSum(buffer.layout, epilogue), [buffer]), low, high)
-    view = View(lowering.shape(node.outputs[0]), planar=True)
+    view = View(lowering.shape(node.outputs[0]), planar)
     return Tensor(view, Expression.of(sums).scaled(source.scale / count), (node,))

@@ -13,6 +13,7 @@ from edgekit.kernels.resample import Resample
 from edgekit.runtime.cpu.expression import Expression, bounds_of
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import Buffer, Call, Pads, Producer, UnsupportedError
+from edgekit.runtime.cpu.rules import views
 from edgekit.runtime.cpu.rules.parameters import edge_pads_of, pads_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
@@ -64,6 +65,9 @@ def _source_places(node: ir.Node, before: int, after: int, factor: np.float32) -
 
 def pad(lowering: Lowering, node: ir.Node) -> Tensor:
     before, view = lowering.shape(operand(node, 0)), View(lowering.shape(node.outputs[0]), planar=True)
+    amounts = constant(optional_operand(node, 1))
+    if amounts is not None and not amounts.any():
+        return views.reshape(lowering, node)
     if attribute(node, "mode", "constant") == "constant":
         return _pad_with_constant(lowering, node, pads_of(node, before), view)
     starts = edge_pads_of(node, before)[:2]

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, operand
 from edgekit.runtime.cpu.lowering import Lowering
-from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
+from edgekit.runtime.cpu.operations import Buffer
+from edgekit.runtime.cpu.rules import moves
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 
@@ -17,7 +18,7 @@ def reshape(lowering: Lowering, node: ir.Node) -> Tensor:
         new = View(shape, planar)
         if new.channels == old.channels and _around_channels(new) == _around_channels(old):
             return _viewed(lowering, node, new)
-    raise UnsupportedError("it mixes channels with pixels")
+    return moves.merge(lowering, node)
 
 
 def transpose(lowering: Lowering, node: ir.Node) -> Tensor:
@@ -26,7 +27,7 @@ def transpose(lowering: Lowering, node: ir.Node) -> Tensor:
     position = order.index(old.channel_axis)
     pixel_axes = order[:position] + order[position + 1 :]
     if pixel_axes != sorted(pixel_axes) or position not in (1, len(order) - 1):
-        raise UnsupportedError("it changes the order of pixels")
+        return moves.pick(lowering, node)
     return _viewed(lowering, node, View(tuple(old.shape[axis] for axis in order), position == 1))
 
 
@@ -37,9 +38,10 @@ def _around_channels(view: View) -> tuple[int, int]:
 def _viewed(lowering: Lowering, node: ir.Node, view: View) -> Tensor:
     source = operand(node, 0)
     tensor = lowering.tensors[source]
+    producer = tensor.expression.producer
     # Windows and broadcasts go by rows and columns, so they are computed before those change.
     if view.grid != tensor.view.grid and (
-        tensor.expression.producer is not None
+        (producer is not None and not producer.only_moves)
         or any(
             isinstance(atom, Buffer) and math.prod(atom.grid) != math.prod(view.grid)
             for atom in tensor.expression.atoms
