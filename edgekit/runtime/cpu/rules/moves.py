@@ -122,10 +122,12 @@ def _pixels(lowering: Lowering, value: ir.Value, planar: bool, as_floats: bool =
     atom, scale = tensor.expression.as_scaled_atom() or (None, 1.0)
     if isinstance(atom, _Gathered) and not as_floats:
         return _Pixels(atom.pixels.buffers, scale, atom.pixels.places.reshape(shape), tensor.nodes)
-    stored = lowering.stored(value, planar)
-    buffer, scale = stored.buffer, stored.scale
+    buffer, scale = tensor.as_buffer()
+    if buffer is None:
+        buffer, scale = lowering.settle(value).as_buffer()
+    assert buffer is not None
     if as_floats and (scale != 1 or buffer.encoding is not Encoding.FLOAT):
-        buffer, scale = lowering.store(Tensor(stored.view, Expression.of(buffer).scaled(scale)), False), 1.0
+        buffer, scale = lowering.store(tensor, to_codes=False), 1.0
     return _Pixels((buffer,), scale, np.arange(math.prod(shape)).reshape(shape))
 
 
