@@ -1,8 +1,6 @@
 """ONNX Runtime and OpenVINO, each with its own quantiser and in each of its forms that can be the fastest."""
 
 import os
-import time
-import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,16 +50,7 @@ def int8_peers(source: Path, samples: Samples, is_transformer: bool, with_openvi
         if not path.exists():
             quantise(source, path, samples)
         peers.append(Peer(name, path, _open_openvino if path.suffix == ".xml" else open_onnxruntime))
-    return _quickest_of_each_library(peers, next(samples())) if is_transformer else peers
-
-
-def _quickest_of_each_library(peers: list[Peer], example: Feed) -> list[Peer]:
-    def cpu_seconds(peer: Peer) -> float:
-        run = peer.open(peer.path, example, 1)
-        return min(timeit.repeat(lambda: run(example), timer=time.process_time, repeat=8, number=1))
-
-    libraries = dict.fromkeys(peer.open for peer in peers)
-    return [min((peer for peer in peers if peer.open is library), key=cpu_seconds) for library in libraries]
+    return peers
 
 
 def open_onnxruntime(path: Path, example: Feed, threads: int) -> Runner:

@@ -12,17 +12,15 @@ from itertools import cycle, islice
 import numpy as np
 import onnx_ir as ir
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from edgekit.arrays import Array
 from edgekit.calibration.ranges import channel_moments
 from edgekit.calibration.running import Values, in_parallel
 from edgekit.data import Dataset
 from edgekit.export.assembly import Draft
+from edgekit.export.correction import Correction
 from edgekit.export.solver import Weights
-from edgekit.export.solver.rounding import row_scales
 from edgekit.export.units import Unit, find_units
-from edgekit.graph.layers import Layer
 from edgekit.graph.nodes import attribute, name_of, operand
 from edgekit.graph.slicing import nodes_between
 from edgekit.progress import ProgressDisplay
@@ -37,48 +35,7 @@ _MOST_PASSES = 100
 _STATISTICS_SAMPLES = 32
 _FEATURE_WEIGHT = 4.0
 """A feature map has far more values than the outputs, so its gradient is the less noisy."""
-_BIAS_STEP = 0.03
 _STAGE = "Recovering accuracy"
-
-
-class _Correction(nn.Module):
-    """A change to a layer, measured against its inputs' mean and spread so that one step size suits all."""
-
-    start: Tensor
-    start_bias: Tensor
-    reach: Tensor
-    means: Tensor
-    spread: Tensor
-
-    def __init__(self, layer: Layer, weights: Weights, read: Array, spread: Array) -> None:
-        super().__init__()
-        means, variances = (_by_weight(layer, row) for row in read)
-        is_free = (weights.real != 0) | (weights.form.sparsity == "dense")
-        noise = (variances + 0.1 * variances.mean() + 1e-20) * np.maximum(
-            is_free.sum(axis=1, keepdims=True), 1
-        )
-        per_weight = {
-            "start": weights.real,
-            "reach": is_free * spread[:, None] / np.sqrt(noise),
-            "means": means,
-        }
-        arrays = {name: layer.weight_from(matrix) for name, matrix in per_weight.items()}
-        for name, array in (arrays | {"start_bias": weights.bias, "spread": spread}).items():
-            self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
-        self.change = nn.Parameter(torch.zeros_like(self.start))
-        self.shift = nn.Parameter(torch.zeros_like(self.start_bias))
-        self._inner_axes = [axis for axis in range(self.start.ndim) if axis != layer.output_axis]
-
-    def forward(self) -> tuple[Tensor, Tensor]:
-        change = self.change * self.reach
-        shift = _BIAS_STEP * self.shift * self.spread - (change * self.means).sum(self._inner_axes)
-        return self.start + change, self.start_bias + shift
-
-
-def _by_weight(layer: Layer, per_channel: Array) -> Array:
-    """For each entry of the layer's matrix, the value of the input channel that it reads."""
-    rows = per_channel.reshape(layer.groups, -1).repeat(layer.out_channels // layer.groups, axis=0)
-    return np.tile(rows, layer.weight.size // rows.size)
 
 
 @dataclass(frozen=True)
@@ -109,23 +66,18 @@ class Recovery:
             self._train(draft.model, {slots[name]: correction for name, correction in corrections.items()})
         finally:
             torch.set_num_threads(threads)
-        return {
-            name: _corrected(units[name].layer, solved, corrections[name].cpu())
-            if name in corrections
-            else solved
-            for name, solved in weights.items()
-        }
+        return {**weights, **{name: correction.applied() for name, correction in corrections.items()}}
 
     def _corrections(
         self, units: Mapping[str, Unit], weights: Mapping[str, Weights]
-    ) -> dict[str, _Correction]:
+    ) -> dict[str, Correction]:
         trained = [units[name] for name in weights if not attribute(units[name].layer.node, "transA", 0)]
         axes = {name_of(value): unit.channel_axis for unit in trained for value in (unit.source, unit.biased)}
         moments = channel_moments(
             self.source, axes, self.data.select(range(min(len(self.data), _STATISTICS_SAMPLES)))
         )
         return {
-            unit.name: _Correction(
+            unit.name: Correction(
                 unit.layer,
                 weights[unit.name],
                 moments[name_of(unit.source)],
@@ -134,7 +86,7 @@ class Recovery:
             for unit in trained
         }
 
-    def _train(self, draft: ir.Model, corrections: Mapping[tuple[str, str], _Correction]) -> None:
+    def _train(self, draft: ir.Model, corrections: Mapping[tuple[str, str], Correction]) -> None:
         device, targets = "cuda" if torch.cuda.is_available() else "cpu", _targets(self.source.graph)
         teacher, student = (GraphModule(model, targets).to(device) for model in (self.source, draft))
         optimiser = torch.optim.Adam(
@@ -206,14 +158,3 @@ def _targets(graph: ir.Graph) -> dict[str, float]:
     return {name_of(unit.result): 1 / len(last) for unit in last} | {
         name_of(m): _FEATURE_WEIGHT for m in maps[-1:]
     }
-
-
-def _corrected(layer: Layer, solved: Weights, correction: _Correction) -> Weights:
-    weight, bias = (tensor.detach().numpy() for tensor in correction())
-    matrix, means = (replace(layer, weight=array).matrix for array in (weight, correction.means.numpy()))
-    if solved.scales is None:
-        return replace(solved, matrix=matrix, bias=bias)
-    scales = row_scales(matrix)
-    codes = np.rint(matrix / scales[:, None])
-    bias = bias + ((matrix - codes * scales[:, None]) * means).sum(axis=1)
-    return replace(solved, matrix=codes.astype(np.int8), bias=bias, scales=scales)

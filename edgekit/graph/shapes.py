@@ -76,6 +76,7 @@ def _evaluated(node: ir.Node, graph: ir.Graph) -> Array | None:
 
     evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets=dict(graph.opset_imports))
     try:
-        return np.asarray(evaluator.run(None, given)[0])
+        (result,) = evaluator.run(None, given)
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None  # The backend that runs the node will say what is wrong with it.
+    return np.asarray(result)

@@ -91,7 +91,7 @@ def attend(lowering: Lowering, node: ir.Node) -> Tensor:
         asked, known, told = (part.layout for part in parts)
         scale = scores.factor * gains[0] * gains[1]
         kernel = attention.Attention(
-            asked, known, told, epilogue, heads, scale, lowering.isa.lanes, bias and bias.layout
+            asked, known, told, epilogue, heads, scale, lowering.isa.lanes, bias.layout if bias else None
         )
         return kernel, [*parts, *(bias.operands if bias else ())]
 
