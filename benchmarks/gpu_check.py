@@ -86,7 +86,7 @@ def _environment(scratch: Path) -> dict[str, str]:
     if wheels := sorted(WHEELS.glob("*.whl")):
         options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--target", site]
         if subprocess.run([sys.executable, "-m", "pip", "install", *options, *wheels]).returncode:
-            sys.exit(f"the wheels in {WHEELS} do not suit this Python; run make gpu-wheels GPU_PYTHON=3.N")
+            print(f"Going on without {WHEELS}. If a package is missing, run make gpu-wheels GPU_PYTHON=3.N")
     paths = filter(None, [str(ROOT), str(site), os.environ.get("PYTHONPATH")])
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(paths),

@@ -22,7 +22,7 @@ METHODS = {
     "FST": Recipe("fst"),
     "FST without restoration": Recipe("fst", shift=0),
 }
-BLOCKS = 0, 1, 1
+BLOCKS, WIDTH = (0, 1, 1), 32
 
 
 def read(*paths: Path) -> Samples:
@@ -30,7 +30,7 @@ def read(*paths: Path) -> Samples:
 
 
 def loss_of(dense: Array, other: Array) -> str:
-    """Each is [seeds, pictures]. The interval is a t-interval that counts the seeds and the pictures."""
+    """Each is [seeds, pictures]. The 95% t-intervals are for other pictures, and for other seeds."""
     lost = 100 * (dense.astype(float) - other)
     if len(lost) < 2:
         return f"{lost.mean():.1f}"
@@ -43,7 +43,7 @@ def loss_of(dense: Array, other: Array) -> str:
 def main(
     data: Annotated[Path, typer.Argument(help="A folder with CIFAR-10 as train_*.npz and test.npz.")],
     steps: int = 1500,
-    width: int = 32,
+    width: int = WIDTH,
     seeds: int = 3,
     device: str = "cpu",
     work: Annotated[Path, typer.Option(help="For the checkpoints, from which a run resumes.")] = Path(

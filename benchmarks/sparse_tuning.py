@@ -25,9 +25,8 @@ def main(
     files, weights = sorted(data.glob("train_*.npz")), data / "resnet20.safetensors"
     module, test = open_network("resnet20", weights, 10, 3).module, read(data / "test.npz")
     dense, (inputs, labels) = hits(module, test), test.part(0, len(test))
-    print(
-        f"| Model | 2:4 layers | Top-1 | Points lost |\n|---|---|---|---|\n| Dense | | {100 * dense.mean():.1f} | |"
-    )
+    print("| Model | 2:4 layers | Top-1 | Points lost |\n|---|---|---|---|")
+    print(f"| Dense | | {100 * dense.mean():.1f} | |")
 
     def print_row(name: str, bundle: Path) -> None:
         with edgekit.load(bundle) as engine:

@@ -1,17 +1,23 @@
 """The time of FST's weight gradient against the dense one, on one CPU thread, with the shift."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 
 from benchmarks.machine import describe
+from benchmarks.sparse_training import BLOCKS, WIDTH
+from edgekit.models.classifier.resnet import SmallResNet
 from edgekit.profiling.timer import time_calls
+from edgekit.training import sparsify
+from edgekit.training.sparse import Method
 from edgekit.training.sparse.products import Geometry, weight_gradient
 
 LAYERS = [
     (32, 32, 3, 64),
     (64, 16, 3, 64),
     (128, 8, 3, 64),
+    (256, 4, 3, 64),
     (64, 56, 3, 8),
     (256, 14, 3, 16),
     (512, 14, 1, 16),
@@ -36,6 +42,24 @@ def main() -> None:
             dense, fst = (each.p50_ms for each in time_calls(calls, seconds=0.3, pause_s=0).values())
             cells += [f"{dense:.1f} ms", f"{fst:.1f} ms ({fst / dense:.2f})"]
         print("|", " | ".join(cells), "|")
+    steps = {method: _training_step(method) for method in ("dense", "srste", "fst")}
+    for method, latency in time_calls(steps, seconds=1.5, warmup_s=0.3, pause_s=0).items():
+        print(f"A whole step of benchmarks.sparse_training's network, {method}: {latency.p50_ms:.1f} ms")
+
+
+def _training_step(method: Method) -> Callable[[], None]:
+    model = SmallResNet(10, BLOCKS, WIDTH).to(memory_format=torch.channels_last)
+    optimiser, x = torch.optim.SGD(model.parameters(), 0.01, 0.9), torch.randn(64, 32, 32, 3).movedim(-1, 1)
+    sparsify(model, optimiser, method, keep_dense=["linear"])
+
+    def step() -> None:
+        optimiser.zero_grad()
+        with torch.autocast("cpu"):
+            loss = torch.nn.functional.cross_entropy(model(x), torch.arange(64) % 10)
+        loss.backward()
+        optimiser.step()
+
+    return step
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from edgekit import load
 
 torch = pytest.importorskip("torch")
 
+ON_A_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 COLOURS = {"blue": (0, 0, 90), "green": (0, 90, 0), "red": (90, 0, 0)}
 PERCEPTRON = """
 from torch import nn
@@ -29,9 +30,23 @@ def save_folders(root, colours=COLOURS, count=10):
             Image.fromarray(picture(colour, seed)).save(Path(root, colour, f"{seed}.png"))
 
 
-def test_from_folders_to_a_sparse_bundle_that_names_its_classes(edgekit):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_A_GPU)])
+def test_from_folders_to_a_sparse_bundle_that_names_its_classes(edgekit, device):
     save_folders("photos")
-    options = "--model", "resnet8", "--size", 8, "--batch-size", 8, "--method", "fst", "--qat", "--steps"
+    options = (
+        "--model",
+        "resnet8",
+        "--size",
+        8,
+        "--batch-size",
+        8,
+        "--method",
+        "fst",
+        "--qat",
+        "--device",
+        device,
+        "--steps",
+    )
     result = edgekit(
         "train", "classifier", "--data", "photos", "-o", "net.edgekit", *options, 60, "--json"
     ).json

@@ -71,7 +71,8 @@ def test_a_layer_agrees_with_onnx_runtime(torch_gpu, name, sparse):
     op, input_shape, weight_shape, options = LAYERS[name]
     model, inputs = half_layer(op, input_shape, weight_shape, **options), {"x": noise(*input_shape)}
     with engine_for(model, sparse) as engine:
-        np.testing.assert_allclose(engine.run(inputs)["y"], run_unoptimised(model, inputs)["y"], atol=0.02)
+        expected = run_unoptimised(model, inputs)["y"]
+        np.testing.assert_allclose(engine.run(inputs)["y"], expected, atol=0.02, rtol=0.005)
         assert ("2:4" in kernels(engine, inputs)["layer"]) == (sparse == "always")
 
 

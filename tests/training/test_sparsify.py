@@ -80,7 +80,8 @@ def test_export_finds_the_masks_in_the_module_and_in_its_state_dict(tmp_path):
     own_loop(model, optimiser, 5)
     x = pictures()[0]
     report = edgekit.export_model(model, tmp_path / "net.edgekit", calib=pictures(64)[0].numpy())
-    assert [(layer.precision, layer.sparsity) for layer in report.layers[1:]] == [("int8", "2:4")] * 2
+    found = {layer.name: (layer.precision, layer.sparsity) for layer in report.layers}
+    assert found["2"] == found["7"] == ("int8", "2:4")
     with torch.no_grad(), edgekit.load(report.path, "onnxruntime") as engine:
         expected = model.eval()(x)
         assert_close(torch.tensor(engine(x.numpy())), expected, atol=0.02, rtol=0)
@@ -147,7 +148,7 @@ def test_attention_reads_masked_weights_and_tied_ones_are_left():
     block = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
     model = nn.Sequential(nn.Embedding(12, 8), block, nn.Linear(8, 12))
     model[2].weight = model[0].weight
-    conversion = sparsify(model, None, keep_dense=["*.linear2"])
+    conversion = sparsify(model, None, "fst", keep_dense=["*.linear2"])
     assert conversion.sparse == ("1.self_attn", "1.self_attn.out_proj", "1.linear1")
     assert conversion.dense == {"1.linear2": "asked for", "2": "its weight is tied to another module's"}
     scores = model(tokens := torch.randint(12, (2, 5)))
@@ -159,7 +160,7 @@ def test_attention_reads_masked_weights_and_tied_ones_are_left():
 
 
 def test_a_layer_may_be_used_twice_and_recomputed():
-    sparsify(layer := nn.Conv2d(4, 4, 3, padding=1), None)
+    sparsify(layer := nn.Conv2d(4, 4, 3, padding=1), None, "fst")
     x = torch.randn(2, 4, 4, 4, requires_grad=True)
     results = (
         layer(layer(x)),

@@ -23,7 +23,7 @@ class Teacher:
         self._network = copy.deepcopy(network).eval().requires_grad_(False)
 
     def lesson(self, student: nn.Module, layers: Sequence[str], inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The student's scores, and how far they and the inputs of a few of the layers are from the teacher's."""
+        """The student's scores, and how far they and a few layers' inputs are from the teacher's."""
         for module in student.modules():  # Dropout and a batch's own statistics would only add noise.
             module.training = isinstance(module, MaskedLayer)
         layers = layers[:: -math.ceil(len(layers) / _MOST_FEATURES) or 1]

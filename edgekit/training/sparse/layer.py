@@ -56,7 +56,7 @@ class MaskedLayer(nn.Module):
     def masked_weight(self) -> Tensor:
         weight, plan = self.stored_weight, self.plan
         if _is_being_exported():
-            return torch.mul(weight, self.mask)
+            return weight * self.mask.to(weight.dtype)  # The exporter of torch 2.11 cannot promote it.
         if plan.mask_moves:
             self.mask.copy_(two_of_four(weight, plan.paired))
             masked = weight - weight.detach() * ~self.mask  # The pruned weights get their gradients too.

@@ -35,7 +35,7 @@ class Conversion:
 def sparsify(
     model: nn.Module,
     optimiser: Optimizer | None,
-    method: Method = "fst",
+    method: Method = "srste",
     *,
     keep_dense: Collection[str] = (),
     decay: float = DECAY,
