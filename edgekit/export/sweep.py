@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
+from threadpoolctl import ThreadpoolController
 
 from edgekit.arrays import Array
 from edgekit.calibration.cohort import Cohort
@@ -27,6 +28,7 @@ _FILES_PER_UNSEEN = 5
 _MOST_ENERGY_LOST = 3.0
 """A sample whose input has shrunk by more than this factor went far past some layer's INT8 range."""
 _MOST_LEFT_OUT = 0.1
+_LEAST_WEIGHTS_FOR_THREADS = 1 << 16
 
 _log = logging.getLogger(__name__)
 
@@ -63,23 +65,26 @@ def sweep(
     cohort = Cohort([source] if draft is None else [source, draft.model], data)
     files = {file: number for number, file in enumerate(dict.fromkeys(data.sources))}
     is_unseen = [files[file] % _FILES_PER_UNSEEN == _FILES_PER_UNSEEN - 1 for file in data.sources]
+    blas = ThreadpoolController().select(user_api="blas")
     for name, unit in find_units(source.graph).items():
         if name not in forms:
             continue
         drafted = None if draft is None else draft.units[name]
-        moments, unseen, kept = _observe(cohort, unit, drafted, positions[name], depth, is_unseen)
-        caution = 1.0
-        if unseen is not None:
-            wanted = forms[name] if chosen is None else [chosen[name]]
-            is_pruned = any(form.sparsity != "dense" for form in wanted)
-            caution = best_caution(unit.layer.matrix, moments, unseen, is_pruned)
-            moments += unseen
-        _log.debug("%s: %d rows, discounted by %g", name, moments.rows, caution)
-        # Crops of one picture repeat one another, so they add fewer rows than they seem to.
-        rows = min(moments.rows / caution, _INDEPENDENT_VIEWS * len(files) * positions[name])
-        moments = replace(moments, rows=math.ceil(rows))
-        solver = LayerSolver(unit.layer.matrix, unit.layer.sparsity, moments, depth.effort, kept)
-        solved = solver.solve_all(forms[name])
+        wanted = forms[name] if chosen is None else [chosen[name]]
+        is_pruned = any(form.sparsity != "dense" for form in wanted)
+        # BLAS's threads spin, so on a busy machine each small product would wait for a turn on a core.
+        with blas.limit(limits=1 if unit.layer.weight.size < _LEAST_WEIGHTS_FOR_THREADS else None):
+            moments, unseen, kept = _observe(cohort, unit, drafted, positions[name], depth, is_unseen)
+            caution = 1.0
+            if unseen is not None:
+                caution = best_caution(unit.layer.matrix, moments, unseen, is_pruned)
+                moments += unseen
+            _log.debug("%s: %d rows, discounted by %g", name, moments.rows, caution)
+            # Crops of one picture repeat one another, so they add fewer rows than they seem to.
+            rows = min(moments.rows / caution, _INDEPENDENT_VIEWS * len(files) * positions[name])
+            moments = replace(moments, rows=math.ceil(rows))
+            solver = LayerSolver(unit.layer.matrix, unit.layer.sparsity, moments, depth.effort, kept)
+            solved = solver.solve_all(forms[name])
         del moments, unseen, kept, solver  # Hundreds of megabytes for a wide layer.
         if draft is not None and chosen is not None:
             draft.install(name, solved[chosen[name]])

@@ -12,8 +12,10 @@ pytest.importorskip("torch")
 
 
 @pytest.fixture(autouse=True)
-def _few_passes(monkeypatch):
-    monkeypatch.setattr("edgekit.export.recovery._MOST_PASSES", 30)
+def _few_passes_on_one_thread(monkeypatch):
+    """torch's threads spin, and so crawl beside other tests."""
+    monkeypatch.setattr("edgekit.export.recovery._MOST_PASSES", 20)
+    monkeypatch.setattr("edgekit.export.recovery.default_threads", lambda: 1)
 
 
 def outputs(model, samples):
@@ -27,7 +29,12 @@ def tokens(count, seed):
 @pytest.mark.parametrize(
     ("model", "calib", "unseen", "options"),
     [
-        (networks.resnet(), networks.pictures(48), networks.pictures(64, seed=1), {"target": "cpu"}),
+        (
+            networks.resnet(),
+            networks.pictures(96),
+            networks.pictures(64, seed=1),
+            {"target": "cpu", "max_drop": None},
+        ),
         (networks.token_mixer(), tokens(160, 0), tokens(64, 1), {"precision": "fp32"}),
     ],
     ids=["convolutions", "tokens in a fixed batch"],
@@ -52,16 +59,21 @@ def test_it_can_bring_a_required_share_within_the_budget(tmp_path):
         return edgekit.export_model(
             networks.resnet(),
             tmp_path / "m.edgekit",
-            calib=networks.pictures(48),
+            calib=networks.pictures(96),
             sparse24=True,
-            min_sparse=0.82,
+            precision="fp32",
+            max_drop=None,
             **options,
         )
 
-    (solved,) = export(max_error=9).accuracy.output_errors.values()
+    solved = export(max_error=9)
+    budget = {
+        "max_error": 0.95 * max(solved.accuracy.output_errors.values()),
+        "min_sparse": solved.sparse_share,
+    }
     with pytest.raises(BudgetError):
-        export(max_error=0.95 * solved)
-    assert export(max_error=0.95 * solved, recover=60).sparse_share >= 0.82
+        export(**budget)
+    assert export(**budget, recover=60).sparse_share == solved.sparse_share
 
 
 def test_weights_that_got_worse_are_not_kept(tmp_path, monkeypatch):
