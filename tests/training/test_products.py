@@ -145,11 +145,13 @@ def test_both_products_with_the_weight_use_the_sparse_cores(cusparselt):
     assert cusparselt.products == 2
 
 
-def test_a_convolution_under_autocast_is_near_its_float_self(torch_gpu):
-    sparsify(layer := nn.Conv2d(16, 16, 3).to(torch_gpu), None, "fst")
+@pytest.mark.parametrize("width", [9, 32])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_a_convolution_under_autocast_is_near_its_float_self(torch_gpu, geometry, width):
+    sparsify(layer := nn.Conv2d(16, 8, **geometry).to(torch_gpu), None, "fst")
     with torch.no_grad():  # So that rounding changes no mask.
         layer.weight_orig.copy_(layer.weight_orig.bfloat16())
-    expected = passes(layer, x := torch.randn(2, 16, 9, 9, device=torch_gpu))
+    expected = passes(layer, x := torch.randn(2, 16, 9, width, device=torch_gpu))
     with torch.autocast(torch_gpu, torch.bfloat16):
         found = passes(layer, x, expected[1].bfloat16())
     assert [tensor.dtype for tensor in found] == [torch.bfloat16] * 2 + [torch.float32] * 3

@@ -16,8 +16,11 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from edgekit.graph.sparsity import GROUP
-from edgekit.torchgraph.sparse import SPARSE_TYPES, SparseMatrix, has_sparse_cores
+from edgekit.torchgraph.sparse import SPARSE_TYPES, SparseMatrix, has_sparse_cores, patches
 from edgekit.training.masks import two_of_four
+
+_SHORT_ROW = 7
+"""On rows this short, a CPU's bfloat16 convolution is slower than unfolding and one matrix product."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ def weight_gradient(x: Tensor, weight: Tensor, gradient: Tensor, geometry: Geome
         folded = kept.clone()
         folded[..., :pairs].add_(dropped, alpha=shift)
     strides = (*geometry.stride[:-1], 2 * geometry.stride[-1])
+    if x.is_cpu and x.dtype == torch.bfloat16 and folded.shape[-1] <= _SHORT_ROW:
+        pads = [(size, size) for size in geometry.padding]
+        columns = patches(x, weight.shape[2:], strides, pads, geometry.dilation).flatten(0, -2)
+        product = folded.movedim(1, -1).flatten(0, -2).T @ columns
+        return product.unflatten(1, (*weight.shape[2:], -1)).movedim(-1, 1)
     return _backward(folded, x, weight, Geometry(strides, geometry.padding, geometry.dilation), 1)
 
 
