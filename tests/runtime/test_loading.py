@@ -128,7 +128,7 @@ def test_plain_onnx_loads(tmp_path):
 
 @pytest.mark.parametrize("backend", ["gpu", [], ["auto"], None])
 def test_a_wrong_backend_lists_the_right_ones(path, backend):
-    with pytest.raises(BackendError, match=r"\['tensorrt', 'cpu', 'onnxruntime'\]"):
+    with pytest.raises(BackendError, match=r"\['tensorrt', 'cpu', 'onnxruntime', 'cuda'\]"):
         edgekit.load(path, backend)
 
 

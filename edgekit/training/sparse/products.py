@@ -60,7 +60,7 @@ def weight_gradient(x: Tensor, weight: Tensor, gradient: Tensor, geometry: Geome
         pads = [(size, size) for size in geometry.padding]
         columns = patches(x, weight.shape[2:], strides, pads, geometry.dilation).flatten(0, -2)
         product = folded.movedim(1, -1).flatten(0, -2).T @ columns
-        return product.unflatten(1, (*weight.shape[2:], -1)).movedim(-1, 1)
+        return torch.unflatten(product, 1, (*weight.shape[2:], -1)).movedim(-1, 1)
     return _backward(folded, x, weight, Geometry(strides, geometry.padding, geometry.dilation), 1)
 
 
