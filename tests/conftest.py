@@ -1,5 +1,10 @@
+import os
+
 import pytest
 from hypothesis import settings
+
+# torch's threads would spin, and so crawl beside the other test processes.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 pytest_plugins = ["tests.support.boards", "tests.support.browser"]
 

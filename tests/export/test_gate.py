@@ -87,11 +87,13 @@ def test_labels_measure_the_loss(path):
     model, x = networks.resnet(), networks.pictures(200, seed=1)
     labels = outputs(model, x).argmax(axis=1)
     val = {"x": x, "labels": labels}
-    accuracy = edgekit.export_model(model, path, calib=networks.pictures(64), val=val, sparse24=True).accuracy
+    # In float, since two right INT8 runs break this network's near ties differently.
+    options = {"calib": networks.pictures(64), "val": val, "sparse24": True, "precision": "fp32"}
+    accuracy = edgekit.export_model(model, path, **options).accuracy
     lost = 100 * np.mean(outputs(networks.stored_graph(path), x).argmax(axis=1) != labels)
     assert (accuracy.labelled, accuracy.samples, accuracy.source_score) == (True, 200, 100)
     assert accuracy.drop.value <= 2
-    assert accuracy.drop.value == pytest.approx(lost, abs=1)
+    assert accuracy.drop.value == pytest.approx(lost)
 
 
 def test_without_labels_the_loss_is_an_estimate_on_held_out_samples(path):
