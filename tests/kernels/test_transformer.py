@@ -59,7 +59,7 @@ def test_attention(machine, asking, known, heads, seed):
 
 @tensors.examples(6)
 @given(st.integers(1, 150), st.integers(1, 300), st.integers(-6, 6), tensors.seeds)
-def test_attention_to_codes_is_within_a_quarter_of_a_code_before_rounding(machine, asking, known, power, seed):
+def test_attention_to_codes_is_within_a_quarter_code_before_rounding(machine, asking, known, power, seed):
     queries, keys, values = random_tokens(np.random.default_rng(seed), asking, known, heads=2)
     keys[:, :, 0] *= 4
     arrays = [queries * 10.0**power, keys / 10.0**power, (40 * values).clip(-127, 127)]
