@@ -16,7 +16,9 @@ def float_model(model: str, manifest: Manifest, work: Path, calib: Path | None) 
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         bundle = path.with_suffix(".edgekit")
-        edgekit.export_model(model, bundle, precision="fp32", preprocessing=manifest.preprocessing)
+        edgekit.export_model(
+            model, bundle, calib=calib, precision="fp32", preprocessing=manifest.preprocessing
+        )
         with write_atomically(path) as file:
             file.write(open_bundle(bundle).model_bytes())
     return path
