@@ -1,6 +1,7 @@
 """What is added to attention's scores: masks, and biases for relative positions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,19 +19,22 @@ _MOST_NODES = 6
 
 @dataclass(frozen=True)
 class Bias:
-    layout: Layout
-    """A plane for each image, a pixel for each key, and a channel for each query or one for all."""
+    layout: Callable[[], Layout]
+    """A plane for each image, a pixel for each key, and a channel for each query or one for all.
+
+    A buffer's layout is settled only when the whole graph has been lowered.
+    """
     operands: list[Operand]
     """The planes, and which of them each head of each image takes."""
 
 
-def biases_before(scores: ir.Value) -> tuple[ir.Value, list[ir.Node], list[ir.Node]]:
-    """The scores before any were added, the Add nodes, and those with the Reshape nodes between them."""
+def biases_before(scores: ir.Value) -> tuple[ir.Value, list[ir.Node]]:
+    """The scores before any were added, and the Add and Reshape nodes since."""
     passed: list[ir.Node] = []
     while (node := scores.producer()) and is_op(node, "Add", "Reshape") and len(passed) < _MOST_NODES:
         passed.append(node)
         scores = operand(node, 0)
-    return scores, [node for node in passed if is_op(node, "Add")], passed
+    return scores, passed
 
 
 def bias_of_scores(lowering: Lowering, adds: list[ir.Node], shape: Shape) -> Bias:
@@ -54,7 +58,7 @@ def bias_of_scores(lowering: Lowering, adds: list[ir.Node], shape: Shape) -> Bia
     buffer, _ = lowering.imported(values[0], view).as_buffer()
     if buffer is None or buffer.encoding is not Encoding.FLOAT:
         raise UnsupportedError("its mask is quantised")
-    return Bias(buffer.layout, [buffer, choices[0]])
+    return Bias(lambda: buffer.layout, [buffer, choices[0]])
 
 
 def _plane_of_each_head(own: Shape, whole: Shape) -> Array:
@@ -69,4 +73,4 @@ def _summed(arrays: list[Array], choices: list[Array]) -> Bias:
     count, queries, keys = planes.shape
     stored = np.pad(planes.swapaxes(1, 2).ravel(), (0, CHANNEL_UNIT))  # Queries are read in whole vectors.
     layout = Layout(count, 1, keys, queries, Encoding.FLOAT, room=queries)
-    return Bias(layout, [stored, choice.astype(np.int32)])
+    return Bias(lambda: layout, [stored, choice.astype(np.int32)])

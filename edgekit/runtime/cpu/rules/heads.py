@@ -43,7 +43,7 @@ def attend(lowering: Lowering, node: ir.Node) -> Tensor:
     product = _producer(_moves_before(node.outputs[0])[0], "MatMul")
     softmax = _producer(operand(product, 0), "Softmax")
     mixed = _trace(lowering, node.outputs[0])
-    unbiased, biases, adding = biases_before(operand(softmax, 0))
+    unbiased, adding = biases_before(operand(softmax, 0))
     scores = _trace(lowering, unbiased)
     comparison = _producer(scores.origin, "MatMul")
     traces = [
@@ -85,13 +85,14 @@ def attend(lowering: Lowering, node: ir.Node) -> Tensor:
     ]
     gains = [trace.factor * source.scale for trace, source in zip(traces, sources, strict=True)]
 
-    bias = bias_of_scores(lowering, biases, (batch, heads, length, key_count)) if biases else None
+    adds = [earlier for earlier in adding if is_op(earlier, "Add")]
+    bias = bias_of_scores(lowering, adds, (batch, heads, length, key_count)) if adds else None
 
     def build(epilogue: Epilogue) -> Call:
         asked, known, told = (part.layout for part in parts)
         scale = scores.factor * gains[0] * gains[1]
         kernel = attention.Attention(
-            asked, known, told, epilogue, heads, scale, lowering.isa.lanes, bias.layout if bias else None
+            asked, known, told, epilogue, heads, scale, lowering.isa.lanes, bias.layout() if bias else None
         )
         return kernel, [*parts, *(bias.operands if bias else ())]
 
