@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import (
     ConfigDict,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -132,6 +133,14 @@ class Spiking(Record):
     """The source's weights at several numbers of steps, with thresholds for each but no correction."""
 
 
+class StatedTask(Record):
+    """What a model is for, where pictures, classes and boxes do not say it."""
+
+    name: str
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """Whatever that task needs to feed the model and to read its outputs."""
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     producer: str = ""
@@ -144,6 +153,7 @@ class Manifest(Record):
     class_names: tuple[str, ...] = ()
     box_format: BoxFormat | None = None
     """For a detector, how its outputs hold the boxes."""
+    task: StatedTask | None = None
     state: dict[str, str] = Field(default_factory=dict)
     """For each input that is recurrent state, the output that feeds it in the next call."""
     layers: tuple[LayerRecord, ...] = ()

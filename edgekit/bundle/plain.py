@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from pydantic import TypeAdapter, ValidationError
 
 from edgekit.bundle.contents import Bundle
-from edgekit.bundle.manifest import Manifest, Preprocessing
+from edgekit.bundle.manifest import Manifest, Preprocessing, StatedTask
 from edgekit.bundle.record import first_problem
 from edgekit.bundle.tensors import Axis, DType, TensorSpec
 from edgekit.errors import ModelError
@@ -20,6 +20,8 @@ PREPROCESSING_KEY = "edgekit.preprocessing"
 """The ONNX metadata entry in which a model may state its `Preprocessing`, as JSON."""
 CLASS_NAMES_KEY = "edgekit.class_names"
 """Likewise for the names of its classes, as a JSON list."""
+TASK_KEY = "edgekit.task"
+"""Likewise for its `StatedTask`."""
 
 
 def open_onnx(path: Path) -> Bundle:
@@ -44,6 +46,7 @@ def bundle_of(model: onnx.ModelProto, name: str = "the model") -> Bundle:
             outputs=outputs,
             preprocessing=stated_preprocessing(model),
             class_names=stated_class_names(model),
+            task=stated_task(model),
         )
     except ValidationError as error:
         raise ModelError(f"{name} cannot be used: {first_problem(error)}") from error
@@ -64,6 +67,10 @@ def stated_preprocessing(model: onnx.ModelProto) -> Preprocessing | None:
 
 def stated_class_names(model: onnx.ModelProto) -> tuple[str, ...]:
     return _stated(model, CLASS_NAMES_KEY, tuple[str, ...]) or ()
+
+
+def stated_task(model: onnx.ModelProto) -> StatedTask | None:
+    return _stated(model, TASK_KEY, StatedTask)
 
 
 def _stated(model: onnx.ModelProto, key: str, kind: type[Value]) -> Value | None:

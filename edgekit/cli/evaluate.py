@@ -5,10 +5,16 @@ from typing import Annotated
 
 import typer
 
-from edgekit.cli.options import BackendOption, BundleArgument, JsonOption, ThreadsOption, backend_choice
+from edgekit.cli.options import (
+    BackendOption,
+    BundleArgument,
+    JsonOption,
+    SetOption,
+    ThreadsOption,
+    backend_choice,
+    task_options,
+)
 from edgekit.cli.output import print_json, print_table
-
-TITLES = {"top1": "Top-1", "top5": "Top-5", "map50_95": "mAP50-95", "map50": "mAP50"}
 
 
 def evaluate(
@@ -16,36 +22,33 @@ def evaluate(
     data: Annotated[
         Path,
         typer.Argument(
-            metavar="DATA", help="Images in class folders or with box labels, or a labelled .npz."
+            metavar="DATA",
+            help="Images in class folders or with box labels, a labelled .npz, or the task's own data.",
         ),
     ],
+    settings: SetOption = None,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Save the task's picture of the result.")
+    ] = None,
     backend: BackendOption = "auto",
     threads: ThreadsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure a classifier's accuracy, or a detector's mAP, on labelled data."""
-    from edgekit.data import open_dataset
+    """Measure a model by its task's own metric, such as accuracy or mAP."""
+    options = task_options(settings)
+    if draw and draw.suffix.lower() != ".png":
+        raise typer.BadParameter("the name must end in .png", param_hint="--draw")
+
+    from edgekit.cli.drawing import save_drawing
     from edgekit.progress import ProgressDisplay
     from edgekit.runtime import load
-    from edgekit.tasks import box_scores, classification
+    from edgekit.tasks.registry import task_of
 
     with load(bundle, backend_choice(backend), threads) as engine, ProgressDisplay() as progress:
-        manifest = engine.manifest
-        class_count = None if manifest.box_format else classification.class_count(engine)
-        dataset = open_dataset(data, manifest.inputs, manifest.preprocessing, manifest.class_names)
-        samples = progress.track("Evaluating", dataset, len(dataset))
-        if class_count is None:
-            scores = dict(
-                zip(("map50_95", "map50"), box_scores.evaluate(engine, dataset, samples), strict=True)
-            )
-        else:
-            found = classification.evaluate(engine, samples, dataset.labels(class_count))
-            scores = {"top1": found.top1, "top5": found.top5}
-
+        report = task_of(engine.manifest).evaluate(engine, data, options, progress)
     if as_json:
-        values = {key: score.value for key, score in scores.items()}
-        intervals = {f"{key}_interval": [score.low, score.high] for key, score in scores.items()}
-        print_json({"backend": engine.backend, "samples": len(dataset), **values, **intervals})
+        print_json({"backend": engine.backend, **report.fields})
     else:
-        rows = [(f"{TITLES[key]}, %", str(score)) for key, score in scores.items()]
-        print_table([*rows, ("Samples", str(len(dataset))), ("Backend", engine.backend)])
+        print_table([*report.rows, ("Backend", engine.backend)])
+    if draw:  # Last, so that a picture that cannot be written does not lose the scores.
+        save_drawing(draw, report.draw)

@@ -37,6 +37,10 @@ ThreadsOption: TypeAlias = Annotated[
     int | None, typer.Option(min=1, metavar="COUNT", help="By default, the cores open to the process.")
 ]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+SetOption: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="An option of the model's own task. May be repeated."),
+]
 
 SizeOption: TypeAlias = Annotated[
     Any, typer.Option(parser=_size, metavar="HxW", help="Pictures: by default, the input's own size.")
@@ -57,6 +61,13 @@ MeanOption: TypeAlias = Annotated[
 StdOption: TypeAlias = Annotated[
     Any, typer.Option(parser=_numbers, metavar="A[,B,C]", help="Pictures: divides last.")
 ]
+
+
+def task_options(given: list[str] | None) -> dict[str, str]:
+    for text in given or ():
+        if "=" not in text:
+            raise typer.BadParameter(f"{text!r} is not NAME=VALUE", param_hint="--set")
+    return dict(text.split("=", 1) for text in given or ())
 
 
 def backend_choice(option: str) -> str | list[str]:

@@ -45,21 +45,21 @@ class _Remembering:
     def __init__(self, reader: Reader, max_bytes: int) -> None:
         self.name, self.has_views, self.copies = reader.name, reader.has_views, reader.copies
         self.sources, self.labels, self.is_ordered = reader.sources, reader.labels, reader.is_ordered
-        self._reader = reader
+        self.reader = reader
         self._room = max_bytes
         self._kept: dict[tuple[int, int], dict[str, Array]] = {}
 
     def read(self, index: int, view: int) -> dict[str, Array]:
         inputs = self._kept.get((index, view))
         if inputs is None:
-            inputs = self._reader.read(index, view)
+            inputs = self.reader.read(index, view)
             if self._room > 0:
                 self._room -= sum(array.nbytes for array in inputs.values())
                 self._kept[index, view] = inputs
         return dict(inputs)
 
     def check_labels(self, class_count: int) -> None:
-        self._reader.check_labels(class_count)
+        self.reader.check_labels(class_count)
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,11 @@ class Dataset:
 
     def without_crops(self) -> "Dataset":
         return replace(self, entries=tuple(entry for entry in self.entries if not entry[1]))
+
+    def as_opened(self) -> "Dataset":
+        """Without crops, and with the reader that it was made from, which may know more of each sample."""
+        reader = self.reader.reader if isinstance(self.reader, _Remembering) else self.reader
+        return replace(self.without_crops(), reader=reader)
 
     def with_crops(self, count: int) -> "Dataset":
         """Adds seeded random crops of the pictures, in turn, up to `count` samples. Arrays gain nothing."""

@@ -5,12 +5,13 @@ from dataclasses import replace
 from edgekit.export.defaults import class_count
 from edgekit.export.harm import Measure
 from edgekit.export.judge import Budget, Judge, harm_measure
-from edgekit.export.metric_judge import MetricJudge
+from edgekit.export.metric_judge import ExamJudge, MetricJudge
 from edgekit.export.metrics import DetectionMetric, UserMetric
 from edgekit.export.options import Options
 from edgekit.export.samples import LEAST_FOR_TOP1
 from edgekit.export.trials import Trials
 from edgekit.export.verdict import AnyJudge
+from edgekit.tasks.registry import task_of
 
 _FALLBACK = "so outputs were held to --max-error and --max-drop was not checked."
 
@@ -20,6 +21,11 @@ def choose_judge(
 ) -> tuple[AnyJudge, Measure]:
     """Also returns the measure that ranks layers. Adds to `notes` if the data is too little for a metric."""
     source, max_drop = trials.source, options.max_drop
+    if source.task and options.metric is None and is_real and max_drop is not None:
+        exam = task_of(source.manifest).exam(trials.data.as_opened())
+        if exam is not None:
+            return ExamJudge(trials, exam, max_drop), harm_measure(has_classes=False)
+        notes.append(f"The held-out data gives the {source.task.name} task nothing to score, {_FALLBACK}")
     has_metric = options.metric is not None or source.box_format is not None
     if has_metric and is_real and max_drop is not None:
         by_metric = _metric_judge(trials, options, max_drop)
@@ -28,7 +34,7 @@ def choose_judge(
         notes.append(f"{by_metric.why_unusable}, {_FALLBACK}")
 
     trials, has_labels = trials.within_memory(), is_val and trials.data.reader.labels is not None
-    classes = class_count(source, has_labels) if is_real and not has_metric else None
+    classes = class_count(source, has_labels) if is_real and not (has_metric or source.task) else None
     files = len(set(trials.data.sources))
     if classes and max_drop is not None and files < LEAST_FOR_TOP1:
         notes.append(

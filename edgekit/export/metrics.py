@@ -18,10 +18,9 @@ from edgekit.tasks.box_formats import decode
 from edgekit.tasks.box_scores import LEAST_RANKED_SCORE, labelled_pictures
 from edgekit.tasks.boxes import Detections
 from edgekit.tasks.detection import MIN_SCORE
+from edgekit.tasks.task import Scorer
 
 MetricFunction: TypeAlias = Callable[[Sequence[Values], Dataset], float]
-Scorer: TypeAlias = Callable[[Sequence[int]], float]
-"""The score of the samples at these positions."""
 
 _LEAST_TRUE_BOXES = 20
 _SURE_SCORE = 2 * MIN_SCORE

@@ -165,20 +165,15 @@ class _Export:
         self._progress("Writing the bundle", 0, 1)
         checks = make_checks(model, source.inputs, source.preprocessing, self._spiking)
         self.notes += checks.notes
-        manifest = Manifest(
-            producer=f"edgekit {edgekit.__version__}",
-            source=source.name,
-            target=options.target,
-            inputs=source.inputs,
-            outputs=source.outputs,
-            preprocessing=source.preprocessing,
-            class_names=source.class_names,
-            box_format=source.box_format,
-            state=source.state,
-            layers=layers,
-            accuracy=accuracy,
-            spiking=self._spiking,
-            tolerances=checks.tolerances,
+        manifest = source.manifest.model_copy(
+            update={
+                "producer": f"edgekit {edgekit.__version__}",
+                "target": options.target,
+                "layers": layers,
+                "accuracy": accuracy,
+                "spiking": self._spiking,
+                "tolerances": checks.tolerances,
+            }
         )
         if kept := sum(layer.precision == "fp32" != precision for layer in manifest.layers):
             self.notes.append(

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from edgekit.calibration.running import Slice
 from edgekit.data import Data, Dataset, open_dataset
 from edgekit.data.array_reader import ArrayReader
 from edgekit.export.examples import arrays_in
 from edgekit.export.sources import Source
-from edgekit.graph.nodes import names_of
 from edgekit.tasks.recurrent import Carrier
+from edgekit.tasks.registry import task_of
 
 _MOST_STEPS = 16384
 _MOST_BYTES = 512 << 20
@@ -17,6 +16,8 @@ _MOST_BYTES = 512 << 20
 def open_data(data: "Data | None", source: Source) -> Dataset | None:
     if data is None:
         return None
+    if source.task:
+        return task_of(source.manifest).samples(data, source.runner())
     if not source.state or source.state.keys() <= arrays_in(data).keys():
         return open_dataset(data, source.inputs, source.preprocessing, source.class_names)
     recorded = [spec for spec in source.inputs if spec.name not in source.state]
@@ -25,9 +26,7 @@ def open_data(data: "Data | None", source: Source) -> Dataset | None:
 
 def _with_states(source: Source, recording: Dataset) -> Dataset:
     """Takes the samples as steps in time, and adds to each the state that the source has then."""
-    graph = source.model.graph
-    run = Slice(source.model, names_of(graph.inputs), names_of(graph.outputs))
-    carrier, calls, size = Carrier(run, source.inputs, source.state), [], 0
+    carrier, calls, size = Carrier(source.runner(), source.inputs, source.state), [], 0
     for sample in recording.select(range(min(len(recording), _MOST_STEPS))):
         calls.append(sample.inputs | carrier.state)
         carrier(sample.inputs)

@@ -10,7 +10,6 @@ from edgekit.data import Dataset, synthetic_inputs
 from edgekit.errors import ModelError
 from edgekit.export.examples import Example, example_by_name
 from edgekit.export.sources import Source
-from edgekit.graph.nodes import names_of
 
 _LIKELY_SIZES = (64, 224, 256, 512, 640, 1024)
 _MOST_GUESSED_AXES = 2
@@ -18,7 +17,7 @@ _MOST_GUESSED_AXES = 2
 
 def sized(source: Source, data: Dataset | None, example: Example | None) -> tuple[Source, list[str]]:
     """Also returns a note, if a size had to be guessed."""
-    run = Slice(source.model, names_of(source.model.graph.inputs), names_of(source.model.graph.outputs))
+    run = source.runner()
     if data is not None:
         return _as_run(source, data[0].inputs, run), []
     if example is not None:

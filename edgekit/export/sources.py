@@ -9,9 +9,15 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from edgekit.bundle import Preprocessing, TensorSpec
-from edgekit.bundle.manifest import BoxFormat
-from edgekit.bundle.plain import PREPROCESSING_KEY, stated_class_names, stated_preprocessing, tensor_specs
+from edgekit.bundle import Manifest, Preprocessing, TensorSpec
+from edgekit.bundle.manifest import BoxFormat, StatedTask
+from edgekit.bundle.plain import (
+    PREPROCESSING_KEY,
+    stated_class_names,
+    stated_preprocessing,
+    stated_task,
+    tensor_specs,
+)
 from edgekit.calibration.running import Slice
 from edgekit.data import Data, resolve_preprocessing
 from edgekit.errors import ModelError
@@ -71,6 +77,24 @@ class Source:
     class_names: tuple[str, ...]
     box_format: BoxFormat | None
     state: dict[str, str]
+    task: StatedTask | None
+
+    @property
+    def manifest(self) -> Manifest:
+        """What the model says of itself, with nothing yet of its export."""
+        return Manifest(
+            source=self.name,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            preprocessing=self.preprocessing,
+            class_names=self.class_names,
+            box_format=self.box_format,
+            task=self.task,
+            state=self.state,
+        )
+
+    def runner(self) -> Slice:
+        return Slice(self.model, names_of(self.model.graph.inputs), names_of(self.model.graph.outputs))
 
 
 def load_source(request: Request) -> Source:
@@ -88,7 +112,9 @@ def load_source(request: Request) -> Source:
     state = state_by_name(inputs, outputs, request.state)
     box_format = request.box_format or reading.box_format
     class_names = reading.class_names or stated_class_names(proto)
-    return Source(model, _name(given), inputs, outputs, steps, class_names, box_format, state)
+    return Source(
+        model, _name(given), inputs, outputs, steps, class_names, box_format, state, stated_task(proto)
+    )
 
 
 def _name(model: Any) -> str:

@@ -8,18 +8,21 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.bundle.plain import bundle_of
-from edgekit.calibration.running import Slice, Values, in_parallel
+from edgekit.calibration.running import Values, in_parallel
 from edgekit.data import Dataset
 from edgekit.errors import DataError
 from edgekit.export.sources import Source
-from edgekit.graph.nodes import names_of
 from edgekit.progress import ProgressDisplay
-from edgekit.runtime import open_engine
+from edgekit.runtime import Engine, open_engine
 from edgekit.tasks.recurrent import Carrier
 
 Digest = TypeVar("Digest")
 
 _MAX_OUTPUT_BYTES = 256 << 20
+
+
+def trial_engine(model: ir.Model) -> Engine:
+    return open_engine(bundle_of(ir.serde.serialize_model(model)), "onnxruntime", threads=1)
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,10 @@ class Trials:
                     )
             return digest(outputs)
 
-        graph = self.source.model.graph
-        run = Slice(self.source.model, names_of(graph.inputs), names_of(graph.outputs))
-        return self._each(run, "Running the source model", checked)
+        return self._each(self.source.runner(), "Running the source model", checked)
 
     def of(self, model: ir.Model, stage: str, digest: Callable[[Values], Digest]) -> list[Digest]:
-        with open_engine(bundle_of(ir.serde.serialize_model(model)), "onnxruntime", threads=1) as engine:
+        with trial_engine(model) as engine:
             return self._each(engine.run, stage, lambda _, outputs: digest(outputs))
 
     def _each(
