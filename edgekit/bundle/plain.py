@@ -20,7 +20,7 @@ PREPROCESSING_KEY = "edgekit.preprocessing"
 """The ONNX metadata entry in which a model may state its `Preprocessing`, as JSON."""
 CLASS_NAMES_KEY = "edgekit.class_names"
 """Likewise for the names of its classes, as a JSON list."""
-TASK_KEY = "edgekit.task"
+TASK_KEY = "edgekit.stated_task"
 """Likewise for its `StatedTask`."""
 
 
