@@ -25,6 +25,11 @@ class GraphBuilder:
         self._nodes.append(helper.make_node(op, inputs, [name], name=name, **attributes))
         return name
 
+    def split(self, value, count, axis):
+        names = [f"split_{len(self._nodes)}_{index}" for index in range(count)]
+        self._nodes.append(helper.make_node("Split", [value], names, axis=axis, num_outputs=count))
+        return names
+
     def quantized(self, value, scale):
         """Symmetric int8 Q/DQ."""
         parameters = np.float32(scale), np.int8(0)
@@ -96,6 +101,7 @@ def run_unoptimised(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
+    options.log_severity_level = 4  # Errors arrive as exceptions.
     data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]

@@ -50,11 +50,6 @@ class Network(GraphBuilder):
     def block(self, value, inputs, outputs, size=3, **attributes):
         return self.q(self.node("Relu", self.conv(value, inputs, outputs, size, **attributes)))
 
-    def split(self, value, count, axis):
-        names = [f"{value}_{index}" for index in range(count)]
-        self._nodes.append(onnx.helper.make_node("Split", [value], names, axis=axis, num_outputs=count))
-        return names
-
     def exact_conv(self, *shape):
         """Codes on the kernels' side that are the same as ONNX Runtime's to the last bit."""
         eye = np.eye(shape[1], dtype=np.int8)[:, :, None, None]
