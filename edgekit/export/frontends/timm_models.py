@@ -14,18 +14,18 @@ from edgekit.export.frontends.foreign import first_line, quietly
 
 def timm_module(name: str, weights: Path | None) -> torch.nn.Module:
     """Pretrained, or else with the given weights and as many classes as they have."""
-    module = _create(name, pretrained=weights is None)
+    module = create_timm(name, pretrained=weights is None)
     if weights is not None:
         state = read_state(weights)
         config: Any = module.pretrained_cfg
         head = state.get(f"{config.get('classifier')}.weight")
         if head is not None and len(head) != module.num_classes:
-            module = _create(name, num_classes=len(head))
+            module = create_timm(name, num_classes=len(head))
         load_state(module, state, weights)
     return module
 
 
-def _create(name: str, **options: Any) -> torch.nn.Module:
+def create_timm(name: str, **options: Any) -> torch.nn.Module:
     import timm
 
     try:
