@@ -31,3 +31,8 @@ class InputError(EdgekitError, ValueError):
 
 class StreamError(EdgekitError):
     """A camera loop cannot start or go on: a source, a step or a sink is wrong or has failed."""
+
+
+def install_line(extra: str) -> str:
+    """The cure for a missing library. It names a clone, because the name on PyPI is another project's."""
+    return f'in a clone of edgekit, run pip install ".[{extra}]"'

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from importlib import import_module
 
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, install_line
 
 _EXTRAS = {"av": "camera", "cv2": "camera", "rosbags": "camera"}
 
@@ -19,8 +19,7 @@ def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], object
         except ModuleNotFoundError as error:
             extra = _EXTRAS.get((error.name or "").partition(".")[0], "export")
             raise EdgekitError(
-                f"{package}.{name} needs {error.name}, which is not installed; "
-                f'in a clone of edgekit, run pip install ".[{extra}]"'
+                f"{package}.{name} needs {error.name}, which is not installed; {install_line(extra)}"
             ) from error
         return home if homes[name] == name else getattr(home, name)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from edgekit.cli.output import print_json, print_table
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, install_line
 
 if TYPE_CHECKING:
     from edgekit.training.outputs import Trained
@@ -31,7 +31,7 @@ def needing(extras: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise EdgekitError(
-            f"training needs {error.name}, which is missing; install edgekit with its [{extras}] extras"
+            f"training needs {error.name}, which is missing; {install_line(extras)}"
         ) from error
 
 

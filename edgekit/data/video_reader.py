@@ -8,7 +8,7 @@ from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.data.preprocessing import preprocess
 from edgekit.data.steps import batch_size, image_input
-from edgekit.errors import DataError
+from edgekit.errors import DataError, install_line
 
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm")
 
@@ -21,7 +21,7 @@ class VideoReader:
         try:
             import cv2
         except ImportError as error:
-            raise DataError(f"reading {path} needs OpenCV; install edgekit with its [video] extra") from error
+            raise DataError(f"reading {path} needs OpenCV; {install_line('video')}") from error
         self._spec, self._steps = image_input(inputs, preprocessing)
         self.name = str(path)
         self.copies = batch_size(self._spec)

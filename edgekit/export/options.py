@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from edgekit.bundle.manifest import LEAST_STEPS, MOST_STEPS
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, install_line
 from edgekit.export.costs import Target
 from edgekit.export.metrics import MetricFunction
 from edgekit.graph.layers import Precision
@@ -46,7 +46,7 @@ class Options:
         if not 0 <= self.recover < math.inf:
             raise EdgekitError(f"--recover is {self.recover}, expected minutes, such as 20")
         if self.recover and find_spec("torch") is None:
-            raise EdgekitError("--recover needs torch; install edgekit with its [torch] extra")
+            raise EdgekitError(f"--recover needs torch; {install_line('torch')}")
         if self.min_sparse and not self.sparse24:
             raise EdgekitError("--min-sparse applies only to a pruned model; add --sparse24")
         if self.spiking is not None:

@@ -20,7 +20,7 @@ from edgekit.bundle.plain import (
 )
 from edgekit.calibration.running import Slice
 from edgekit.data import Data, resolve_preprocessing
-from edgekit.errors import ModelError
+from edgekit.errors import ModelError, install_line
 from edgekit.export.examples import Example, Shapes, example_for_module, example_of_shapes, shapes_by_name
 from edgekit.export.frontends.reading import HUB, TIMM, Reading
 from edgekit.export.frontends.ultralytics import read_metadata
@@ -148,7 +148,7 @@ def _read(model: Any, request: Request) -> Reading:
     except ImportError as error:
         extra = "hf" if error.name == "transformers" else "torch"
         raise ModelError(
-            f"this model needs {error.name}, which is not installed; install edgekit with its [{extra}] extra"
+            f"this model needs {error.name}, which is not installed; {install_line(extra)}"
         ) from error
 
 

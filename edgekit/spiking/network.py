@@ -14,7 +14,7 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import open_bundle
 from edgekit.calibration.running import Values
-from edgekit.errors import BackendError, EdgekitError
+from edgekit.errors import BackendError, EdgekitError, install_line
 from edgekit.runtime import Engine, cpu
 from edgekit.runtime.arguments import Port, copy_into, wrong_count
 from edgekit.runtime.cache import cache_folder
@@ -96,9 +96,7 @@ class SpikingNetwork(Engine):
         try:
             from edgekit.spiking.snn import SnnTorchNetwork
         except ModuleNotFoundError as error:
-            raise EdgekitError(
-                f'to_snntorch() needs {error.name}; in a clone of edgekit, run pip install ".[snntorch]"'
-            ) from error
+            raise EdgekitError(f"to_snntorch() needs {error.name}; {install_line('snntorch')}") from error
         return SnnTorchNetwork(self._circuit)
 
     def _passage(self, inputs: Sequence[Any], listen: Listener) -> Passage:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgekit.bundle import Bundle
+from edgekit.errors import install_line
 from edgekit.runtime.session import Placement
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def unavailable_reason() -> str | None:
     except OSError:
         return "there is no NVIDIA driver; install it, or start the container with --runtime nvidia"
     if find_spec("torch") is None:
-        return "torch is not installed; install edgekit with its [torch] extra"
+        return f"torch is not installed; {install_line('torch')}"
     import torch
 
     if not torch.cuda.is_available():
