@@ -3,8 +3,10 @@
 import typer
 
 from edgekit.cli.train_classifier import classifier
+from edgekit.cli.train_diagnosis import diagnosis
 from edgekit.cli.train_fusion import fusion
 
 train = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Train a model on your own data.")
 train.command()(classifier)
+train.command()(diagnosis)
 train.command()(fusion)

@@ -1,0 +1,1 @@
+"""Diaformer (Chen et al., 2022): a transformer that asks about symptoms, and then names a disease."""
