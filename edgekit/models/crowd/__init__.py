@@ -1,0 +1,1 @@
+"""Crowd counting after DKPNet (Chen et al., 2021): density maps, with variational attention."""

@@ -1,0 +1,88 @@
+"""Crowd counting in `edgekit eval`, `run` and `export`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pydantic import NonNegativeFloat
+
+from edgekit.bundle.record import Record
+from edgekit.data import Data, Dataset
+from edgekit.data.images import find_images, is_image_name
+from edgekit.errors import DataError
+from edgekit.progress import ProgressDisplay
+from edgekit.runtime import Engine
+from edgekit.tasks.crowd.counter import CrowdCounter, crowd_input
+from edgekit.tasks.crowd.density import Crowd
+from edgekit.tasks.crowd.exam import AgreementExam, LabelledExam, SceneReader
+from edgekit.tasks.crowd.labels import find_scenes, labelled_scenes
+from edgekit.tasks.crowd.scores import Counts
+from edgekit.tasks.task import Exam, Report, Result, Run, Task, options_of
+
+_TITLES = {"mae": "MAE", "rmse": "RMSE", "bias": "Mean error"}
+_MOST_JUDGED = 200
+
+
+class Options(Record):
+    least_scale: NonNegativeFloat = 0.0
+
+
+class CrowdTask(Task):
+    def samples(self, data: Data, run: Run) -> Dataset:
+        if not isinstance(data, str | PathLike) or not Path(data).is_dir():
+            return super().samples(data, run)
+        scenes = find_scenes(Path(data), "train")
+        return Dataset.of(SceneReader(str(data), scenes, *crowd_input(self.manifest)))
+
+    def exam(self, held_out: Dataset) -> Exam:
+        held_out = held_out.shuffled().select(range(min(len(held_out), _MOST_JUDGED)))
+        reader = held_out.reader
+        if not isinstance(reader, SceneReader):
+            return AgreementExam(held_out, [reader.name] * len(held_out))
+        scenes = [reader.scenes[index] for index, _ in held_out.entries]
+        if any(scene.heads is None for scene in scenes):
+            return AgreementExam(held_out, [scene.domain for scene in scenes])
+        return LabelledExam(reader, scenes)
+
+    def evaluate(
+        self, engine: Engine, data: Path, options: Mapping[str, str], progress: ProgressDisplay
+    ) -> Report:
+        counter, scenes = _counter(engine, options), labelled_scenes(data, "test")
+        found = [counter(scene.path).count for scene in progress.track("Counting", scenes, len(scenes))]
+        rows, domains = [], {}
+        for name, counts in Counts.of(scenes, found).by_domain().items():
+            report, mean = Report.of(counts.estimates(), _TITLES, len(counts.truth)), counts.truth.mean()
+            rows += [(f"{name}: {title}", value) for title, value in report.rows]
+            rows.append((f"{name}: Mean count", f"{mean:.1f}"))
+            domains[name] = {**report.fields, "mean_count": float(mean)}
+        return Report(rows, {"samples": len(scenes), "domains": domains})
+
+    def results(
+        self, engine: Engine, inputs: Sequence[Path], options: Mapping[str, str], progress: ProgressDisplay
+    ) -> Iterator[Result] | None:
+        if not all(path.is_dir() or is_image_name(path) for path in inputs):
+            return None
+        counter, files = _counter(engine, options), [file for path in inputs for file in _pictures(path)]
+        return (_result(file, counter(file)) for file in progress.track("Counting", files, len(files)))
+
+
+def _counter(engine: Engine, options: Mapping[str, str]) -> CrowdCounter:
+    return CrowdCounter(engine, least_scale=options_of(options, Options).least_scale)
+
+
+def _pictures(path: Path) -> list[Path]:
+    if files := find_images(path) if path.is_dir() else [path]:
+        return files
+    raise DataError(f"{path} holds no pictures; give a folder that does")
+
+
+def _result(file: Path, crowd: Crowd) -> Result:
+    arrays, text = {"count": np.array([crowd.count], np.float32)}, f"{crowd.count:.1f} people"
+    return Result(str(file), arrays, text, {"count": crowd.count}, partial(_drawn, file, crowd))
+
+
+def _drawn(file: Path, crowd: Crowd) -> Image.Image:
+    return Image.fromarray(crowd.heat_map(file, order="rgb"))
