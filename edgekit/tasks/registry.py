@@ -9,6 +9,7 @@ from edgekit.tasks.task import Task
 
 TASKS: dict[str, str] = {
     # A model's file gives only the key, so it can never choose what is imported.
+    "control": "edgekit.tasks.control.task:ControlTask",
     "crowd": "edgekit.tasks.crowd.task:CrowdTask",
     "diagnosis": "edgekit.tasks.diagnosis.task:DiagnosisTask",
 }
