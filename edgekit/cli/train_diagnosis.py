@@ -35,7 +35,7 @@ def diagnosis(
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
 ) -> None:
-    """Train Diaformer, a research benchmark that asks about symptoms. Run the same command again to resume."""
+    """Train Diaformer, a research benchmark that asks about symptoms. Run it again to resume."""
     with needing("torch"):
         from edgekit.models.diagnosis.training import train_diagnosis
     from edgekit.tasks.diagnosis.task import TITLES

@@ -35,7 +35,9 @@ class Diaformer(nn.Module):
         def embedding(rows: int) -> nn.Parameter:
             return nn.Parameter(0.02 * torch.randn(rows, width))
 
-        self.present, self.denied, self.end = embedding(symptoms), embedding(symptoms), embedding(1)
+        self.questions = embedding(symptoms + 1)
+        """Each symptom's token and then END. They are also the weights of the last layer that asks."""
+        self.denied = embedding(symptoms)
         self.specials, self.states, self.types = embedding(2), embedding(2), embedding(2)
         self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(size.dropout)
         self.blocks = nn.ModuleList(_Block(size) for _ in range(size.layers))
@@ -45,13 +47,10 @@ class Diaformer(nn.Module):
 
     def embeddings(self) -> Tensor:
         """A row for each code. The state and the type "none" are part of the special tokens' own rows."""
-        stated = torch.stack([self.present, self.denied], 1) + self.states
+        stated = torch.stack([self.questions[:-1], self.denied], 1) + self.states
         findings = (stated[:, None] + self.types[:, None]).flatten(0, 2)
-        table: Tensor = self.norm(torch.cat([torch.zeros_like(self.end), findings, self.specials]))
+        table: Tensor = self.norm(torch.cat([torch.zeros_like(findings[:1]), findings, self.specials]))
         return table
-
-    def question_weight(self) -> Tensor:
-        return torch.cat([self.present, self.end])
 
     def encode(self, tokens: Tensor, mask: Tensor, wanted: Callable[[Tensor], Tensor]) -> Tensor:
         """`wanted` picks the tokens that a head reads; the last block spends little on the others."""
@@ -69,12 +68,12 @@ class Diaformer(nn.Module):
         tokens = functional.embedding(codes, self.embeddings())
         encoded = self.encode(tokens, mask, lambda every: every.flatten(0, 1).index_select(0, places))
         first, second = encoded.split([len(diagnosing), len(asking)])
-        return self.diagnose(first), functional.linear(
-            self.ask(second), self.question_weight(), self.ask_bias
-        )
+        return self.diagnose(first), functional.linear(self.ask(second), self.questions, self.ask_bias)
 
     def sparse_weights(self) -> list[str]:
-        return [name for name, weight in self.blocks.named_parameters("blocks") if weight.ndim == 2]
+        """The heads too: pruning them only at export would change many of the questions."""
+        linear = [f"{name}.weight" for name, part in self.named_modules() if isinstance(part, nn.Linear)]
+        return [*linear, "questions"]
 
 
 class _Block(nn.Module):

@@ -1,13 +1,15 @@
 """The presets, and training one on cases."""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from edgekit.errors import EdgekitError
 from edgekit.models.diagnosis.loss import batch_loss
 from edgekit.models.diagnosis.network import Diaformer, Size
 from edgekit.models.diagnosis.sequences import Batch, CodedCase, Mechanisms, make_batch
@@ -17,6 +19,7 @@ from edgekit.tasks.diagnosis.cases import Case
 from edgekit.tasks.diagnosis.simulation import simulate
 from edgekit.tasks.diagnosis.vocabulary import Vocabulary
 from edgekit.training import Outcome, Schedule, Task, train
+from edgekit.training.processes import process_count
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,38 @@ class Preset:
     passes: int
     batch_size: int
     is_sparse: bool
-    mechanisms: Mechanisms = Mechanisms()
+    mechanisms: Mechanisms = field(default_factory=Mechanisms)
 
 
 _EDGE = Preset(
     Size(layers=2, width=64, heads=4, hidden=128, dropout=0),
-    Schedule(200, 3e-3, "soap", 0.1, sparse_from=0.4, paired_masks=True),
-    10,
-    128,
-    True,
+    Schedule(100, 8e-3, "soap", 0.1, sparse_from=0.4),
+    passes=10,
+    batch_size=128,
+    is_sparse=True,
 )
 PRESETS = {
     "edge": _EDGE,
+    "edge-no-shuffle": replace(_EDGE, mechanisms=Mechanisms(shuffle=False)),
+    "edge-no-synchronous": replace(_EDGE, mechanisms=Mechanisms(synchronous=False)),
+    "edge-no-repeats": replace(_EDGE, mechanisms=Mechanisms(repeats=0)),
+    "reference": Preset(
+        Size(layers=5, width=512, heads=4, hidden=3072, dropout=0.1),
+        Schedule(1, 5e-5, warm_up=0.01, cool_down=0.99, scorings=50),
+        passes=150,
+        batch_size=16,
+        is_sparse=False,
+    ),
 }
+
+
+def preset_named(name: str, cases: int, steps: int | None = None, seed: int = 0) -> Preset:
+    if name not in PRESETS:
+        raise EdgekitError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
+    preset = PRESETS[name]
+    if steps is None:
+        steps = max(preset.schedule.steps, preset.passes * cases // (preset.batch_size * process_count()))
+    return replace(preset, schedule=replace(preset.schedule, steps=steps, seed=seed))
 
 
 def fit(
@@ -73,6 +95,13 @@ def fit(
         partial(batch_loss, network),
         score,
         sparse_weights=network.sparse_weights() if preset.is_sparse else (),
+        settings={
+            "the data's digest": hashlib.sha256(repr((vocabulary, coded, held_out)).encode()).hexdigest()[
+                :16
+            ],
+            **asdict(preset.size),
+            **asdict(preset.mechanisms),
+        },
     )
     outcome = train(task, preset.schedule, checkpoint, device=device, progress=progress)
     return network.cpu(), outcome

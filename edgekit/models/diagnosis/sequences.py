@@ -1,7 +1,7 @@
 """Cases as training sequences, with the three mechanisms that make their order not matter.
 
-A repeated order sees only the explicit symptoms and itself, and explicit symptoms see only each other. So each
-order can be a short sequence with its own copy of them, and those pack into rows with little padding.
+A repeated order sees only the explicit symptoms and itself, and explicit symptoms see only each other. So
+each order can be a short sequence with its own copy of them, and those pack into rows with little padding.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from torch import Tensor
 
 from edgekit.models.diagnosis.network import UNSEEN, special_codes
 from edgekit.tasks.diagnosis.cases import Case
-from edgekit.tasks.diagnosis.vocabulary import EMPTY, Vocabulary, finding_code
+from edgekit.tasks.diagnosis.vocabulary import EMPTY, Vocabulary
 
-_ROW_UNIT = 16
+_LEAST_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class CodedCase(NamedTuple):
 
     @classmethod
     def of(cls, case: Case, vocabulary: Vocabulary) -> "CodedCase":
-        place = vocabulary.position
+        implicit = map(vocabulary.position, case.implicit), vocabulary.codes(case.implicit, were_asked=True)
         return cls(
             vocabulary.diseases.index(case.disease),
-            [finding_code(place(name), state, False) for name, state in case.explicit.items()],
-            [(place(name), finding_code(place(name), state, True)) for name, state in case.implicit.items()],
+            vocabulary.codes(case.explicit, were_asked=False),
+            list(zip(*implicit, strict=True)),
         )
 
 
@@ -132,7 +132,7 @@ def _packed(sequences: list[_Sequence], symptoms: int) -> Batch:
 def _rows(sequences: list[_Sequence]) -> tuple[list[list[_Sequence]], int]:
     """Each row takes the longest sequence that still fits, until none does."""
     longest = max(len(sequence.codes) for sequence in sequences)
-    length = max(longest, _ROW_UNIT)
+    length = max(longest, _LEAST_ROW)
     by_length: list[list[_Sequence]] = [[] for _ in range(length + 1)]
     for sequence in sequences:
         by_length[len(sequence.codes)].append(sequence)

@@ -14,6 +14,7 @@ from edgekit.bundle.plain import TASK_KEY
 from edgekit.errors import DataError
 from edgekit.export import export_model
 from edgekit.export.frontends.tracing import module_to_onnx
+from edgekit.graph.simplify import simplify
 from edgekit.models.diagnosis.network import Diaformer
 from edgekit.models.diagnosis.recipe import fit, preset_named
 from edgekit.models.diagnosis.step import Step
@@ -107,4 +108,4 @@ def step_graph(network: Diaformer, vocabulary: Vocabulary) -> ir.Model:
     model.metadata_props[TASK_KEY] = StatedTask(
         name=TASK, settings=vocabulary.model_dump(mode="json")
     ).model_dump_json()
-    return model
+    return simplify(model)

@@ -71,7 +71,7 @@ class Diagnoser:
     """A research benchmark, not for clinical use. Any number of inquiries may be open at once."""
 
     def __init__(self, bundle: "Engine | str | PathLike[str]", **limits: float) -> None:
-        """Takes the fields of `Limits`. Give an engine to choose its backend; `close` closes it either way."""
+        """Takes the fields of `Limits`. `close` closes the engine, even one that you gave."""
         if unknown := sorted(limits.keys() - Limits.model_fields.keys()):
             raise InputError(
                 f"there is no limit {unknown[0]!r}; choose from {', '.join(Limits.model_fields)}"

@@ -30,7 +30,7 @@ class Outcomes:
     """The number of implicit symptoms, of which `found` were asked about."""
 
     def scores(self) -> dict[str, Estimate]:
-        """Accuracy and recall in percent, and the mean number of questions. Recall needs something to find."""
+        """Accuracy and recall in percent, and the mean turns. Recall is left out if nothing was hidden."""
         parts = subsets(len(self.turns))
         scores = {"accuracy": accuracy(self.is_right)}
         if self.hidden.any():

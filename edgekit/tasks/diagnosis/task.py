@@ -81,7 +81,8 @@ class DiagnosisTask(Task):
             "probabilities": np.array([[chances[name] for name in self._vocabulary.diseases]], np.float32),
             "turns": np.array([len(answers)]),
         }
-        text = f"{diagnosis} ({chances[diagnosis]:.0%}); asked {len(answers)}, found {', '.join(found) or 'nothing'}"
+        text = f"{diagnosis} ({chances[diagnosis]:.0%}); asked {len(answers)}, learnt: "
+        text += ", ".join(found) or "nothing"
         best = dict(islice(chances.items(), _DISEASES_SHOWN))
         return Result(
             source, arrays, text, {"diagnosis": diagnosis, "probabilities": best, "answers": answers}
