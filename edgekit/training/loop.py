@@ -146,6 +146,13 @@ def resolve_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 class _Loss(nn.Module):
     """DistributedDataParallel averages the gradients of what it calls itself."""
 

@@ -19,6 +19,7 @@ from edgekit.models.classifier.samples import Samples
 from edgekit.models.classifier.teacher import Teacher
 from edgekit.progress import ProgressDisplay
 from edgekit.training import Conversion, Outcome, Schedule, Task, finish, resolve_device, sparsify, train
+from edgekit.training.loop import has_bfloat16
 from edgekit.training.processes import process_count
 from edgekit.training.sparse import Method
 
@@ -64,7 +65,7 @@ class Recipe:
             most_gradient_norm=10,
             scorings=5,
             seed=self.seed,
-            autocast=_has_bfloat16(device),
+            autocast=has_bfloat16(device),
         )
 
 
@@ -140,10 +141,3 @@ def _digest(module: nn.Module) -> str:
     for weight in module.parameters():
         digest.update(weight.detach().float().cpu().numpy().tobytes())
     return digest.hexdigest()[:16]
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
