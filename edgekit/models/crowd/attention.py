@@ -8,6 +8,10 @@ from torch.nn import functional
 
 LATENT = 16
 _FIRST_LOG_VARIANCE = -2.0
+_ROUNDING = 0.02
+"""The most that INT8 may move a colour of the input."""
+_LEAST_WEIGHT = 1e-3
+"""So that a frame that is all the bars' grey still has a mean."""
 _MARGIN = 1.0
 """Without one, centres that coincide would cost nothing."""
 _SUBDOMAIN_DROPOUT = 0.2
@@ -22,16 +26,22 @@ class Code(NamedTuple):
 
 
 class VariationalAttention(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, bar_colour: Tensor) -> None:
+        """`bar_colour` is that of a letterbox's bars in the input, as [1, 3, 1, 1]."""
         super().__init__()
+        self.bar_colour = nn.Buffer(bar_colour)
         self.mean, self.log_variance = nn.Linear(channels, LATENT), nn.Linear(channels, LATENT)
         self.gates = nn.Linear(LATENT, channels)
         nn.init.constant_(self.log_variance.bias, _FIRST_LOG_VARIANCE)
         nn.init.zeros_(self.gates.weight)  # Training starts from the plain network.
         nn.init.zeros_(self.gates.bias)
 
-    def encode(self, features: Tensor) -> Code:
-        pooled = functional.adaptive_avg_pool2d(features, 1).flatten(1)
+    def encode(self, features: Tensor, image: Tensor) -> Code:
+        """From the mean over the picture alone. With the bars in it, a frame's shape would move its count."""
+        colours = functional.avg_pool2d(image, image.shape[-1] // features.shape[-1])
+        unlikeness = (colours - self.bar_colour).abs().mean(1, keepdim=True)
+        is_picture = (unlikeness / _ROUNDING - 1).clamp(_LEAST_WEIGHT, 1)
+        pooled = (_mean(features * is_picture) / _mean(is_picture)).flatten(1)
         mean, log_variance = self.mean(pooled).float(), self.log_variance(pooled).float()
         value = mean + (log_variance / 2).exp() * torch.randn_like(mean) if self.training else mean
         return Code(mean, log_variance, value)
@@ -39,9 +49,13 @@ class VariationalAttention(nn.Module):
     def attention(self, code: Code) -> Tensor:
         return 2 * torch.sigmoid(self.gates(code.value))
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Code]:
-        code = self.encode(features)
+    def forward(self, features: Tensor, image: Tensor) -> tuple[Tensor, Code]:
+        code = self.encode(features, image)
         return features * self.attention(code)[:, :, None, None], code
+
+
+def _mean(features: Tensor) -> Tensor:
+    return functional.adaptive_avg_pool2d(features, 1)
 
 
 class PriorLosses(NamedTuple):

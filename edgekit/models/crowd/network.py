@@ -47,7 +47,7 @@ class CrowdNetwork(nn.Module, ABC):
     def predict(self, image: Tensor) -> tuple[Tensor, Code | None]:
         features, code = self.features(image), None
         if self.attention is not None:
-            features, code = self.attention(features)
+            features, code = self.attention(features, image)
         return self.density(features), code
 
     def forward(self, image: Tensor) -> Tensor:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from llvmlite import binding
 from torch import Tensor, nn
 
 from edgekit.arrays import Array
-from edgekit.bundle import TensorSpec
+from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.data import preprocess
 from edgekit.models.crowd.attention import LATENT, MixturePrior, VariationalAttention
 from edgekit.models.crowd.domains import discover
@@ -21,6 +20,7 @@ from edgekit.progress import ProgressDisplay
 from edgekit.tasks.crowd.scores import Counts
 from edgekit.tasks.crowd.tiling import find_crowd
 from edgekit.training import Outcome, Task, resolve_device, train
+from edgekit.training.loop import has_bfloat16
 
 _IMAGE = TensorSpec(name="image", dtype="float32", shape=None)
 _SEPARATION_WEIGHT = 10
@@ -47,7 +47,7 @@ def fit(
     progress: ProgressDisplay,
 ) -> Fitted:
     schedule, half = preset.schedule, preset.schedule.steps // 2
-    schedule = replace(schedule, autocast=schedule.autocast and _has_bfloat16(resolve_device(device)))
+    schedule = replace(schedule, autocast=schedule.autocast and has_bfloat16(resolve_device(device)))
     trainer = _Trainer(preset, backbone, examples, held_out, schedule.autocast)
     second_checkpoint = checkpoint.with_suffix(".second.ckpt")
     if not checkpoint.exists():
@@ -73,11 +73,9 @@ def fit(
     return Fitted(trainer.network.cpu(), outcome, trainer.groups, counts)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    """Where it is only emulated, it is far slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return bool(binding.get_host_cpu_features().get("avx512bf16"))
+def _bar_colour(steps: Preprocessing) -> Tensor:
+    bar = np.full((1, 1), steps.letterbox_fill, np.uint8)
+    return torch.from_numpy(preprocess(bar, steps.model_copy(update={"height": 1, "width": 1})))
 
 
 class _Trainer:
@@ -97,7 +95,7 @@ class _Trainer:
             self.network = preset.network(backbone)
             self._model = nn.ModuleDict({"network": self.network})
             if preset.method != "joint":
-                self.network.attention = VariationalAttention(self.network.channels)
+                self.network.attention = VariationalAttention(self.network.channels, _bar_colour(self._steps))
                 self._model["prior"] = MixturePrior(torch.randn(int(self.groups.max()) + 1, 1, LATENT))
         self._model.to(memory_format=torch.channels_last)
 
@@ -116,9 +114,10 @@ class _Trainer:
         attention, preset, codes = self.network.attention, self._preset, []
         assert attention is not None
         for example in progress.track("Finding the domains", self._examples, len(self._examples)):
+            image = self._placed(preprocess(example.image, self._steps))
             with self._precision():
-                features = self.network.features(self._placed(preprocess(example.image, self._steps)))
-            codes.append(attention.encode(features.float()))
+                features = self.network.features(image)
+            codes.append(attention.encode(features.float(), image))
         gates = torch.cat([attention.attention(code) for code in codes]).cpu().numpy()
         means = torch.cat([code.mean for code in codes]).cpu().numpy()
         self.groups, centres = discover(gates, means, preset.groups, preset.subdomains, preset.schedule.seed)

@@ -21,6 +21,8 @@ SIGMA = 4.0
 _HELD_OUT_SHARE = 0.15
 _MOST_HELD_OUT = 50
 _JITTER = 0.2
+_SEEN_OF_BARS = 24
+"""Pixels of a letterbox's bar that a crop may hold, so that the network learns the picture's edge."""
 _STRAY_SHARE = 0.05
 """The public sets have a few heads just outside the picture. Many mean labels for another size."""
 
@@ -74,14 +76,14 @@ def draw_crop(
     """A mirrored and recoloured square as the network's input, and its density map."""
     size = np.array(example.image.size)
     # Crops that would overhang are pushed back in, so the borders are seen about as often as the middle.
-    corner = random.integers(-side // 2, size - side // 2).clip(0, np.maximum(size - side, 0))
+    bars = np.minimum(((steps.width, steps.height) - size) // 2, _SEEN_OF_BARS)
+    corner = random.integers(-side // 2, size - side // 2).clip(-bars, np.maximum(size + bars - side, 0))
     left, top = corner.tolist()
-    right, bottom = np.minimum(corner + side, size).tolist()
-    crop = example.image.crop((left, top, right, bottom))
+    crop = example.image.crop((*np.maximum(corner, 0).tolist(), *np.minimum(corner + side, size).tolist()))
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         crop = enhancer(crop).enhance(random.uniform(1 - _JITTER, 1 + _JITTER))
     square = Image.new("RGB", (side, side), (steps.letterbox_fill,) * 3)
-    square.paste(crop)
+    square.paste(crop, (max(-left, 0), max(-top, 0)))
     edges = np.arange(0, side + 1, stride)
     density = density_map(example.heads, size, left + edges, top + edges)
     if random.random() < 0.5:
