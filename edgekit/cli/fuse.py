@@ -56,6 +56,9 @@ def fuse(
     detector: Annotated[
         Path | None, typer.Option(metavar="BUNDLE", help="Find boxes in each fused frame.")
     ] = None,
+    counter: Annotated[
+        Path | None, typer.Option(metavar="BUNDLE", help="Count the people in each fused frame.")
+    ] = None,
     gain: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="By default, automatic exposure.")
     ] = None,
@@ -68,7 +71,7 @@ def fuse(
         float | None, typer.Option("--seconds", metavar="SECONDS", help="Stop after this long.")
     ] = None,
     side_by_side: Annotated[
-        bool, typer.Option("--side-by-side", help="Write colour, NIR and fused, with any boxes.")
+        bool, typer.Option("--side-by-side", help="Write colour, NIR and fused, with any boxes or heat map.")
     ] = False,
     image_format: Annotated[
         str, typer.Option(metavar="NAME", help="For a folder: png, jpg, tiff...")
@@ -95,6 +98,7 @@ def fuse(
     from edgekit.cli.fuse_output import finish, watching
     from edgekit.streaming.sinks.base import require_writable
     from edgekit.tasks import Detector
+    from edgekit.tasks.crowd import CrowdCounter
 
     cv2.setNumThreads(1)  # Its pool would compete with the engine's.
     if html:
@@ -105,8 +109,12 @@ def fuse(
     ]
     with ExitStack() as opened:
         fuser = opened.enter_context(streaming.Fuser(model, backend=choice, threads=threads))
-        engines = {"detector": edgekit.load(detector, choice, threads)} if detector else {}
-        steps = {name: Detector(opened.enter_context(engine)) for name, engine in engines.items()}
+        named = {"detector": (Detector, detector), "counter": (CrowdCounter, counter)}
+        steps = {
+            name: step(opened.enter_context(edgekit.load(bundle, choice, threads)))
+            for name, (step, bundle) in named.items()
+            if bundle
+        }
         loop = make_loop(
             *sources,
             sinks=sinks,

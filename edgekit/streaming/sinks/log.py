@@ -10,6 +10,7 @@ import numpy as np
 from edgekit.streaming.frames import Result
 from edgekit.streaming.sinks.base import Figures, Growing, Sink, require_writable, writing
 from edgekit.tasks.boxes import Detections
+from edgekit.tasks.crowd import Crowd
 
 _FIELDS = (
     "index",
@@ -53,4 +54,6 @@ class ResultLog(Sink):
 def _plain(value: object) -> Any:
     if isinstance(value, Detections):
         return vars(value)
+    if isinstance(value, Crowd):
+        return {"count": value.count}
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
