@@ -1,0 +1,82 @@
+"""A network as its weights file, and as its ONNX graph."""
+
+import json
+from pathlib import Path
+
+import onnx_ir as ir
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import TypeAdapter
+
+from edgekit.bundle.manifest import StatedTask
+from edgekit.bundle.plain import CLASS_NAMES_KEY, PREPROCESSING_KEY, TASK_KEY
+from edgekit.errors import EdgekitError, ModelError
+from edgekit.export.frontends.foreign import first_line, quietly
+from edgekit.export.frontends.tracing import program_to_onnx
+from edgekit.graph.simplify import simplify
+from edgekit.models.scenes.detector import Detector
+from edgekit.models.scenes.network import SceneNetwork, make_head
+from edgekit.models.scenes.prior import count_triplets
+from edgekit.models.scenes.recipe import Recipe
+from edgekit.tasks.scenes.annotations import Vocabulary
+from edgekit.tasks.scenes.decoding import OUTPUTS
+from edgekit.tasks.scenes.interface import TASK
+
+
+def weights_file(network: SceneNetwork) -> bytes:
+    """Safetensors, with all that `load_network` needs as metadata."""
+    state = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+    recipe = TypeAdapter(Recipe).dump_json(network.recipe).decode()
+    return safetensors.torch.save(
+        state, {"recipe": recipe, "names": network.interface.vocabulary.model_dump_json()}
+    )
+
+
+def load_network(path: Path) -> SceneNetwork:
+    """The torch model of a NAME.safetensors that training wrote, in evaluation mode."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            stated = file.metadata() or {}
+        recipe = TypeAdapter(Recipe).validate_json(stated["recipe"])
+        vocabulary, state = Vocabulary.model_validate_json(stated["names"]), safetensors.torch.load_file(path)
+        has_pictures = any(name.startswith("detector.") for name in state)
+        detector = (
+            Detector(recipe.sizes.detector, len(vocabulary.objects), pretrained=False)
+            if has_pictures
+            else None
+        )
+        head = make_head(recipe, count_triplets([], vocabulary), has_pictures)
+        network = SceneNetwork(recipe, vocabulary, detector, head)
+        network.load_state_dict(state)
+    except (OSError, KeyError, ValueError, RuntimeError, EdgekitError, safetensors.SafetensorError) as error:
+        raise ModelError(
+            f"cannot read {path} as a scene graph model ({first_line(error)}); "
+            "give the .safetensors file that `edgekit train` wrote"
+        ) from error
+    return network.eval()
+
+
+def onnx_graph(network: SceneNetwork) -> ir.Model:
+    """For one scene at a time, with every shape static. It leaves the network on the CPU."""
+    interface = network.interface
+    arrays = {
+        "image": torch.zeros(network.recipe.preprocessing.shape),
+        "boxes": torch.zeros(1, interface.slots, 4),
+        "labels": torch.zeros(1, interface.slots, dtype=torch.int32),
+    }
+    network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    with quietly(), torch.no_grad():
+        model = program_to_onnx(
+            torch.export.export(network, (), {name: arrays[name] for name in interface.inputs})
+        )
+    for value, name in zip(model.graph.outputs, (*OUTPUTS, "proposals"), strict=False):
+        value.name = name
+    model = simplify(model)
+    task = StatedTask(name=TASK, settings=interface.vocabulary.model_dump(mode="json"))
+    model.graph.name = network.recipe.model
+    model.metadata_props[TASK_KEY] = task.model_dump_json()
+    model.metadata_props[CLASS_NAMES_KEY] = json.dumps(interface.vocabulary.objects)
+    if interface.steps:
+        model.metadata_props[PREPROCESSING_KEY] = interface.steps.model_dump_json()
+    return model
