@@ -12,6 +12,7 @@ TASKS: dict[str, str] = {
     "control": "edgekit.tasks.control.task:ControlTask",
     "crowd": "edgekit.tasks.crowd.task:CrowdTask",
     "diagnosis": "edgekit.tasks.diagnosis.task:DiagnosisTask",
+    "scenes": "edgekit.tasks.scenes.task:SceneTask",
 }
 
 
