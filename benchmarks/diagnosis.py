@@ -11,6 +11,7 @@ import typer
 
 import edgekit
 from benchmarks.machine import describe
+from edgekit.arrays import Array
 from edgekit.models.diagnosis.recipe import PRESETS, fit, preset_named
 from edgekit.models.diagnosis.step import Step
 from edgekit.models.diagnosis.training import hold_out, train_diagnosis, vocabulary_of
@@ -37,8 +38,8 @@ LIMITS = {
     "The defaults": Limits(),
     "min_probability=0, end_probability=1": Limits(min_probability=0, end_probability=1),
 }
-ENGINES = {"fp32": ({}, False), "fp16": ({"sparse24": True}, False), "int8": ({"sparse24": True}, True)}
-"""The options of each export, and whether it is calibrated."""
+ENGINES = {"fp32": (False, False), "fp16": (True, False), "int8": (True, True)}
+"""Whether each export has --sparse24, and --calib."""
 
 
 def trained(file: Path, name: str, seeds: int, work: Path) -> list[Outcomes]:
@@ -59,7 +60,7 @@ def figures(runs: Sequence[Outcomes]) -> str:
     return f"{mean_percent(right)} | {recall:.1f} | {np.mean([run.turns for run in runs]):.1f}"
 
 
-def mean_percent(values: np.ndarray) -> str:
+def mean_percent(values: Array) -> str:
     return f"{100 * values.mean():.1f} ±{100 * Z_95 * values.std(ddof=1) / len(values) ** 0.5:.1f}"
 
 
@@ -111,9 +112,9 @@ def engines(data: DataArgument, work: WorkOption = WORK) -> None:
         step = Step(model.network, vocabulary.slots)
         expected = simulate(step.run, vocabulary, test)
         print(f"| {name} | torch | | {figures([expected])} | | |")
-        for kind, (options, is_calibrated) in ENGINES.items():
+        for kind, (sparse24, is_calibrated) in ENGINES.items():
             bundle, calib = work / f"{name}-{kind}.edgekit", file if is_calibrated else None
-            report = edgekit.export_model(model.graph, bundle, calib=calib, **options)
+            report = edgekit.export_model(model.graph, bundle, calib=calib, sparse24=sparse24)
             with edgekit.load(bundle, "onnxruntime" if kind == "fp16" else "cpu", threads=1) as engine:
                 actual = simulate(engine.run, vocabulary, test)
             same, size = accuracy(actual.diagnoses == expected.diagnoses), report.size_bytes / 1e3

@@ -3,6 +3,8 @@
 import numpy as np
 import onnx
 
+FINDINGS = np.random.default_rng(0).integers(41, size=(32, 14), dtype=np.int32)
+"""Inputs for `untrained_graph`."""
 SIGNS = {
     "Cold": ["Sneezing", "Sore throat", "Runny nose"],
     "Flu": ["Fever", "Chills", "Aches"],

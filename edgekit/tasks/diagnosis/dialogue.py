@@ -19,10 +19,10 @@ Findings: TypeAlias = tuple[int, ...]
 class Limits(Record):
     """When questioning stops."""
 
-    max_turns: int = Field(20, ge=0)
-    end_probability: float = Field(0.9, ge=0, le=1)
+    max_turns: int = Field(default=20, ge=0)
+    end_probability: float = Field(default=0.9, ge=0, le=1)
     """Once the model is surer than this that nothing is left to find."""
-    min_probability: float = Field(0.01, ge=0, le=1)
+    min_probability: float = Field(default=0.01, ge=0, le=1)
     """Once the likeliest symptom that has not been asked about is less likely than this."""
 
 

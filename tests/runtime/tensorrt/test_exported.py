@@ -24,6 +24,7 @@ from edgekit.runtime.tensorrt.profiles import axis_ranges, shape_range
 from edgekit.streaming.fuser import SHIPPED, TENSORRT_OPTIONS
 from tests.export import networks
 from tests.support.graphs import GraphBuilder
+from tests.support.patients import FINDINGS, untrained_graph
 from tests.support.refused import REFUSED
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Timing cache operations:DeprecationWarning")
@@ -65,6 +66,8 @@ KINDS = {
     "16 spiking steps": (networks.resnet, {"calib": PICTURES, "spiking": 16}, ("fp32", "dense")),
     "uint8 frames": (networks.resnet, {"precision": "fp16", **FRAMES}, ("fp16", "dense")),
     "free sizes": (any_size, {}, ("fp32", "dense")),
+    "diagnosis": (untrained_graph, {}, ("fp32", "dense")),
+    "2:4 int8 diagnosis": (untrained_graph, {"calib": FINDINGS, **SPARSE}, ("int8", "2:4")),
 }
 FOLDER = os.environ.get("EDGEKIT_TEST_BUNDLES")
 FURTHER = {path.name: path for path in [SHIPPED, *sorted(Path(FOLDER).glob("*.edgekit") if FOLDER else ())]}
