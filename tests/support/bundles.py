@@ -1,12 +1,15 @@
 """Bundles round the test models, and ways to damage them."""
 
 import zipfile
+from pathlib import Path
 
 from edgekit.bundle import CheckCase, Manifest, Preprocessing, write_bundle
 from edgekit.bundle.plain import tensor_specs
 from edgekit.data import synthetic_inputs
 from tests.support.graphs import SIDE, run_unoptimised
 
+FORMAT_1 = Path(__file__).parents[1] / "bundle/format-1.edgekit"
+"""Exported by edgekit 0.1.0. It stands for the bundles on users' robots, so it is never made again."""
 STEPS = Preprocessing(height=SIDE, width=SIDE, fit="stretch", color="rgb", scale=1 / 255)
 
 
