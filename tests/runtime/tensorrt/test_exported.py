@@ -23,6 +23,7 @@ from edgekit.runtime.tensorrt.network import Network, prepare_network
 from edgekit.runtime.tensorrt.profiles import axis_ranges, shape_range
 from edgekit.streaming.fuser import SHIPPED, TENSORRT_OPTIONS
 from tests.export import networks
+from tests.support.crowds import INPUTS, edge_graph
 from tests.support.graphs import GraphBuilder
 from tests.support.patients import FINDINGS, untrained_graph
 from tests.support.refused import REFUSED
@@ -66,6 +67,7 @@ KINDS = {
     "16 spiking steps": (networks.resnet, {"calib": PICTURES, "spiking": 16}, ("fp32", "dense")),
     "uint8 frames": (networks.resnet, {"precision": "fp16", **FRAMES}, ("fp16", "dense")),
     "free sizes": (any_size, {}, ("fp32", "dense")),
+    "2:4 int8 crowd": (edge_graph, {"calib": INPUTS, "max_drop": 100}, ("int8", "2:4")),
     "diagnosis": (untrained_graph, {}, ("fp32", "dense")),
     "2:4 int8 diagnosis": (untrained_graph, {"calib": FINDINGS, **SPARSE}, ("int8", "2:4")),
 }
