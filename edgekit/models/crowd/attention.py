@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from edgekit.bundle import Preprocessing
+from edgekit.data import preprocess
 
 LATENT = 16
 _FIRST_LOG_VARIANCE = -2.0
@@ -26,10 +30,11 @@ class Code(NamedTuple):
 
 
 class VariationalAttention(nn.Module):
-    def __init__(self, channels: int, bar_colour: Tensor) -> None:
-        """`bar_colour` is that of a letterbox's bars in the input, as [1, 3, 1, 1]."""
+    def __init__(self, channels: int, steps: Preprocessing) -> None:
         super().__init__()
-        self.bar_colour = nn.Buffer(bar_colour)
+        bar = np.full((1, 1), steps.letterbox_fill, np.uint8)
+        colour = preprocess(bar, steps.model_copy(update={"height": 1, "width": 1}))
+        self.bar_colour = nn.Buffer(torch.from_numpy(colour))
         self.mean, self.log_variance = nn.Linear(channels, LATENT), nn.Linear(channels, LATENT)
         self.gates = nn.Linear(LATENT, channels)
         nn.init.constant_(self.log_variance.bias, _FIRST_LOG_VARIANCE)
@@ -40,7 +45,7 @@ class VariationalAttention(nn.Module):
         """From the mean over the picture alone. With the bars in it, a frame's shape would move its count."""
         colours = functional.avg_pool2d(image, image.shape[-1] // features.shape[-1])
         unlikeness = (colours - self.bar_colour).abs().mean(1, keepdim=True)
-        is_picture = (unlikeness / _ROUNDING - 1).clamp(_LEAST_WEIGHT, 1)
+        is_picture = (unlikeness / _ROUNDING - 1).clamp(_LEAST_WEIGHT, 1.0)
         pooled = (_mean(features * is_picture) / _mean(is_picture)).flatten(1)
         mean, log_variance = self.mean(pooled).float(), self.log_variance(pooled).float()
         value = mean + (log_variance / 2).exp() * torch.randn_like(mean) if self.training else mean

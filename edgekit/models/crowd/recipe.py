@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edgekit.arrays import Array
-from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.bundle import TensorSpec
 from edgekit.data import preprocess
 from edgekit.models.crowd.attention import LATENT, MixturePrior, VariationalAttention
 from edgekit.models.crowd.domains import discover
@@ -73,11 +73,6 @@ def fit(
     return Fitted(trainer.network.cpu(), outcome, trainer.groups, counts)
 
 
-def _bar_colour(steps: Preprocessing) -> Tensor:
-    bar = np.full((1, 1), steps.letterbox_fill, np.uint8)
-    return torch.from_numpy(preprocess(bar, steps.model_copy(update={"height": 1, "width": 1})))
-
-
 class _Trainer:
     def __init__(
         self,
@@ -95,7 +90,7 @@ class _Trainer:
             self.network = preset.network(backbone)
             self._model = nn.ModuleDict({"network": self.network})
             if preset.method != "joint":
-                self.network.attention = VariationalAttention(self.network.channels, _bar_colour(self._steps))
+                self.network.attention = VariationalAttention(self.network.channels, self._steps)
                 self._model["prior"] = MixturePrior(torch.randn(int(self.groups.max()) + 1, 1, LATENT))
         self._model.to(memory_format=torch.channels_last)
 

@@ -38,7 +38,7 @@ class SceneReader:
 class LabelledExam:
     """The source scores 100, and each point lost is 1% more error."""
 
-    name = "counting (a point is 1% more MAE)"
+    name = "score by MAE"
 
     def __init__(self, reader: SceneReader, scenes: Sequence[Scene]) -> None:
         self._reader, self._scenes = reader, scenes
@@ -61,9 +61,9 @@ class LabelledExam:
 
 
 class AgreementExam:
-    """Without labels the source's counts are the truth."""
+    """Without labels the source's counts are the truth, and a point is 1% of their mean."""
 
-    name = "agreement of counts (a point is 1% of the mean count)"
+    name = "agreement of counts"
 
     def __init__(self, samples: Dataset, domains: Sequence[str]) -> None:
         self._samples, self._domains = samples, np.array(domains)
