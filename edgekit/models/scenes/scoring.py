@@ -1,13 +1,13 @@
 """A torch network's recall, by the same calls as an engine's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import torch
 
 from edgekit.arrays import Array
-from edgekit.models.scenes.batches import View, Views
+from edgekit.models.scenes.batches import View
 from edgekit.models.scenes.network import SceneNetwork
 from edgekit.tasks.scenes.annotations import Scene
 from edgekit.tasks.scenes.decoding import OUTPUTS
@@ -32,13 +32,14 @@ def run_network(
 
 
 def network_hits(
-    network: SceneNetwork, scenes: Sequence[Scene], mode: Mode, views: Views | None = None
+    network: SceneNetwork, scenes: Sequence[Scene], mode: Mode, views: Callable[[Scene], View] | None = None
 ) -> list[Hits]:
     interface = network.interface
     return [
         find_hits(
             interface.find(
-                partial(run_network, network, view=views and views(scene)), *interface.given(scene, mode)
+                partial(run_network, network, view=views(scene) if views else None),
+                *interface.given(scene, mode),
             ),
             scene,
         )
