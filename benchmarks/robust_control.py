@@ -1,6 +1,7 @@
 """SC-SAC against SAC with the same seeds and steps, and the exported policy against torch."""
 
 import json
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -54,7 +55,7 @@ def trained_and_measured(epsilon: float, seed: int, work: Path) -> dict[str, Any
     if not record.exists():
         bundle, started = record.with_suffix(".edgekit"), time.process_time()
         outcome = train_control(ENVIRONMENT, bundle, recipe_named("edge", epsilon=epsilon, seed=seed)).outcome
-        seconds = time.process_time() - started
+        seconds = math.nan if outcome.resumed_from else time.process_time() - started
         with Policy(bundle) as policy, Simulator(ENVIRONMENT) as simulator:
             found = measure_robustness(policy, simulator, GRID)
         returns = {"nominal": found.nominal_returns.tolist(), "grid": found.returns.tolist()}
@@ -85,7 +86,7 @@ def compare(seeds: int = 8, work: WorkOption = WORK) -> None:
             gains = [figure(run) - figure(other) for run, other in zip(runs, plain, strict=True)]
             column[f"{title}, against SAC"] = with_reach(gains, "+") if columns else ""
         column["Grid mean of each seed"] = ", ".join(f"{run.mean.value:.0f}" for run in runs)
-        column["CPU seconds to train"] = f"{np.median([record['seconds'] for record in records]):.0f}"
+        column["CPU seconds to train"] = f"{np.nanmedian([record['seconds'] for record in records]):.0f}"
         columns.append(column)
         nominal, returns = (np.concatenate([r[key] for r in records], axis=-1) for key in ("nominal", "grid"))
         title = f"Epsilon {epsilon} on {ENVIRONMENT}, {seeds} seeds"

@@ -18,7 +18,8 @@ from edgekit.tasks.control.simulator import Act, FrictionOf, Simulator
 
 Span: TypeAlias = tuple[float, float]
 
-_NOMINAL_EPISODES = 20
+_NOMINAL_EPISODES = 100
+"""An environment counts as solved by the mean of so many."""
 _USUAL_SPANS = (0.5, 1.5), (0.5, 1.5)
 _SPANS: dict[str, tuple[Span, Span]] = {
     # Of mass and of friction. The first three are the published ones.
