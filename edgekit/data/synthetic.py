@@ -10,6 +10,7 @@ from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.bundle.manifest import GREATEST_SIDE
 from edgekit.data.preprocessing import preprocess
 from edgekit.data.steps import picture_axes
+from edgekit.errors import ModelError
 
 SHAPES_PER_PICTURE = 40
 LEAST_PICTURE_SIDE = 8
@@ -23,7 +24,10 @@ def synthetic_inputs(
     Pictures are coloured shapes: pooling averages white noise away, and a broken layer's effect with it.
     """
     random = np.random.default_rng(seed)
-    return {spec.name: _synthetic(spec, preprocessing, random) for spec in inputs}
+    try:
+        return {spec.name: _synthetic(spec, preprocessing, random) for spec in inputs}
+    except MemoryError as error:
+        raise ModelError(f"the model's inputs do not fit in memory ({error}); correct its shapes") from error
 
 
 def _synthetic(spec: TensorSpec, stated: Preprocessing | None, random: np.random.Generator) -> Array:

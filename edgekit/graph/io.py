@@ -8,6 +8,8 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx_ir.passes import common as passes
 
 from edgekit.errors import ModelError
+from edgekit.graph.nodes import derived_node, name_of
+from edgekit.graph.validity import form_problem
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 
@@ -30,15 +32,32 @@ def read_model(source: Path | bytes) -> ir.Model:
         ) from error
     if not proto.graph.node or not proto.graph.output:
         raise ModelError(f"{label} holds no ONNX graph; export or copy it again")
+    if problem := form_problem(proto):
+        raise ModelError(f"{label} is not valid ONNX; export it again ({problem})")
     try:
         model = ir.serde.deserialize_model(proto)
-    except ir.serde.SerdeError as error:
-        raise ModelError(f"{label} is not valid ONNX; export it again ({error.__cause__})") from error
+        model.graph.sort()
+    except (ir.serde.SerdeError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise ModelError(f"{label} is not valid ONNX; export it again ({cause})") from error
     passes.RemoveInitializersFromInputsPass()(model)
+    _settle_weights(model.graph)
     passes.NameFixPass()(model)
     # From version 4 on, an initializer need not also be an input.
     model.ir_version = max(model.ir_version, 4)
     return model
+
+
+def _settle_weights(graph: ir.Graph) -> None:
+    """Each gets its tensor's type and shape, whatever the file claims. A node gives any that is an output."""
+    for value in list(graph.initializers.values()):
+        assert value.const_value is not None
+        value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape)
+        if value.is_graph_output():
+            copy = derived_node("Identity", [value], name_of(value))
+            value.name = f"{value.name}::stored"
+            graph.append(copy)
+            graph.outputs[graph.outputs.index(value)] = copy.outputs[0]
 
 
 def serialize(model: ir.Model) -> bytes:

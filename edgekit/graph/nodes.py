@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgekit.arrays import Array
+from edgekit.errors import ModelError
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -40,7 +41,12 @@ def names_of(values: Iterable[ir.Value]) -> list[str]:
 def constant(value: ir.Value | None) -> Array | None:
     """The contents of an initializer or of a Constant node's output; None for anything else."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
-    return None if tensor is None else tensor.numpy()
+    try:
+        return None if tensor is None else tensor.numpy()
+    except (ValueError, TypeError) as error:
+        raise ModelError(
+            f"the constant '{value and value.name}' is not valid; export the model again ({error})"
+        ) from error
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:

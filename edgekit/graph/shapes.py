@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import chain, repeat
 
 import numpy as np
 import onnx_ir as ir
@@ -20,7 +21,39 @@ _MOST_FOLDED_VALUES = 1 << 22
 
 def infer_shapes(model: ir.Model) -> None:
     """Fills in the types and shapes that can be known without running the model."""
-    passes.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    infer = passes.ShapeInferencePass(check_type=False, strict_mode=False)
+    infer(model)
+    for node in model.graph:
+        if (shape := _pooled_shape(node)) is not None:
+            _forget_shapes_after(node)
+            for value in node.outputs:
+                value.shape = shape
+            infer(model)  # It keeps a stated shape that conflicts with its own.
+
+
+def _pooled_shape(node: ir.Node) -> ir.Shape | None:
+    """Before opset 22, onnx counts a last window that starts in the padding. No runtime computes that one."""
+    if not is_op(node, "MaxPool", "AveragePool", "LpPool") or not attribute(node, "ceil_mode"):
+        return None
+    source, inferred = operand(node, 0).shape, node.outputs[0].shape
+    if source is None or inferred is None or attribute(node, "auto_pad", "NOTSET") != "NOTSET":
+        return None
+    sizes, strides, pads = list(inferred), attribute(node, "strides", ()), attribute(node, "pads", ())
+    steps = chain(strides, repeat(1)), chain(pads, repeat(0))
+    for axis, stride, before in zip(range(2, min(len(source), len(sizes))), *steps, strict=False):
+        length, size = source[axis], sizes[axis]
+        if isinstance(length, int) and isinstance(size, int) and (size - 1) * stride >= length + before:
+            sizes[axis] = size - 1
+    return ir.Shape(sizes) if sizes != list(inferred) else None
+
+
+def _forget_shapes_after(first: ir.Node) -> None:
+    pending, seen = [first], {first}
+    while pending:
+        for value in pending.pop().outputs:
+            value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
+            pending += (readers := [node for node in value.consumers() if node not in seen])
+            seen.update(readers)
 
 
 def with_input_shapes(model: ir.Model, shapes: Mapping[str, Shape]) -> ir.Model:
@@ -76,7 +109,8 @@ def _evaluated(node: ir.Node, graph: ir.Graph) -> Array | None:
 
     evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets=dict(graph.opset_imports))
     try:
-        (result,) = evaluator.run(None, given)
-    except (ArithmeticError, LookupError, TypeError, ValueError):
+        with np.errstate(all="ignore"):
+            (result,) = evaluator.run(None, given)
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
         return None  # The backend that runs the node will say what is wrong with it.
     return np.asarray(result)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.arrays import Shape
+from edgekit.errors import BackendError
 from edgekit.graph.nodes import constant, is_op, operand, optional_operand
 from edgekit.kernels.epilogue import Epilogue
 from edgekit.kernels.isa import InstructionSet
@@ -17,6 +18,10 @@ from edgekit.runtime.cpu.expression import Compiled, Expression
 from edgekit.runtime.cpu.operations import Buffer, Call, Operation, Outside, Pads, UnsupportedError
 from edgekit.runtime.cpu.tensor import Tensor, View
 from edgekit.runtime.cpu.tuning import Chooser
+
+_MOST_IMAGE_BYTES = 2**30
+"""Kernels' tables hold 32-bit offsets."""
+_FLOAT32 = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
@@ -129,6 +134,8 @@ class Lowering:
         """Makes a value available outside."""
         if value not in self.tensors or value in self._exported:
             return
+        if value.dtype != ir.DataType.FLOAT:  # The kernel writes float32, whatever the file claims.
+            raise BackendError(f"the graph misstates the type of '{value.name}'; export it again")
         self._exported.add(value)
         tensor = self.settle(value)
         buffer, scale = tensor.as_buffer()
@@ -164,10 +171,28 @@ class Lowering:
         self.work.append(Operation(nodes, [outside], buffer, build))
         return Tensor(view, Expression.of(buffer).scaled(scale or 1))
 
+    def check_sizes(self) -> None:
+        """For the end, when no border can grow any more."""
+        for operation in self.work:
+            buffer = operation.writes if isinstance(operation, Operation) else None
+            if isinstance(buffer, Buffer) and buffer.layout.image_pitch > _MOST_IMAGE_BYTES:
+                raise BackendError(
+                    f"one sample of a padded tensor would take {buffer.layout.image_pitch >> 20} MiB, "
+                    f"and the kernels address {_MOST_IMAGE_BYTES >> 20}; use backend='onnxruntime'"
+                )
+
     def encoding(self, is_positive: bool) -> Encoding:
         if is_positive:
             return Encoding.POSITIVE
         return Encoding.SHIFTED if self.isa.unsigned_activations else Encoding.SIGNED
+
+
+def require_float32(expression: Expression) -> None:
+    """Constants that are folded together can overflow, where the graph's own steps would not."""
+    if not all(
+        (np.abs(row) <= _FLOAT32.max).all() for row in (expression.offset, *expression.gains.values())
+    ):
+        raise UnsupportedError("its constants are NaN, or together overflow float32")
 
 
 def symmetric_scale(node: ir.Node | None) -> float | None:
@@ -178,7 +203,7 @@ def symmetric_scale(node: ir.Node | None) -> float | None:
     if scale is None or zero_point is None or scale.size != 1 or scale.dtype != np.float32:
         return None
     is_symmetric = zero_point.dtype == np.int8 and not zero_point.any()
-    return float(scale.item()) if is_symmetric and 0 < scale.item() < np.inf else None
+    return float(scale.item()) if is_symmetric and _FLOAT32.tiny <= scale.item() < np.inf else None
 
 
 def quantising_pair(value: ir.Value) -> list[ir.Node]:

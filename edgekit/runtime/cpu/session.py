@@ -42,7 +42,11 @@ class CpuSession:
         self._workers = Workers(_scheduler(isa, cache), threads)
         _sessions.add(self)
         if all(spec.is_static for spec in bundle.manifest.inputs):
-            self._executor(usual_shapes(bundle))
+            try:
+                self._executor(usual_shapes(bundle))
+            except BaseException:
+                self.close()  # A traceback that is kept would keep the threads.
+                raise
 
     def run(
         self, inputs: Sequence[Array], out: Sequence[Array] | None = None, timings: Timings | None = None
@@ -78,7 +82,13 @@ class CpuSession:
         if executor is None:
             if len(self._executors) == MOST_SHAPES:
                 del self._executors[next(iter(self._executors))]
-            executor = Executor(*self._program(shapes), self._workers)
+            try:
+                executor = Executor(*self._program(shapes), self._workers)
+            except (MemoryError, OSError) as error:
+                raise BackendError(
+                    f"there is too little memory for inputs of shapes {list(map(list, shapes))} ({error}); "
+                    "use smaller ones"
+                ) from error
         self._executors[shapes], self._shortcut = executor, executor.shortcut
         return executor
 

@@ -11,6 +11,7 @@ Inputs and outputs keep their names and types. Steps 1, 3 and 4 are exact. Step 
 accumulator's unit, and before an Add it rounds the convolution's result once more.
 """
 
+import numpy as np
 from onnx_ir.passes import common as passes
 
 from edgekit.graph.io import read_model, serialize
@@ -22,6 +23,7 @@ from edgekit.runtime.onnxruntime_rewrite.weights import settle_weight
 LEAST_OPSET = 13  # Per-channel scales, and Clip on integers.
 
 
+@np.errstate(all="ignore")  # Wild constants give the infinities here that they give in the stored graph.
 def rewrite_bytes(stored: bytes) -> bytes | None:
     """A model, or a piece of one, in the form that runs fastest here. None if there is nothing to rewrite."""
     if b"DequantizeLinear" not in stored:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from edgekit.arrays import Array
 from edgekit.graph.nodes import attribute, constant, is_op, operand, optional_operand, sole_consumer
 from edgekit.runtime.onnxruntime_rewrite.edits import insert, replace
 
@@ -57,9 +58,15 @@ def grid_of(node: ir.Node | None, op_type: str, dtype: type = np.uint8) -> Grid 
     if node is None or not is_op(node, op_type) or constant(operand(node, 0)) is not None:
         return None
     scale, zero = constant(operand(node, 1)), constant(optional_operand(node, 2))
-    if scale is None or zero is None or scale.size != 1 or scale.dtype != np.float32 or zero.dtype != dtype:
+    if scale is None or zero is None or (scale.size, zero.size) != (1, 1):
         return None
-    return Grid(np.float32(scale.item()), zero.item()) if 0 < scale.item() < np.inf else None
+    is_usual = scale.dtype == np.float32 and zero.dtype == dtype and is_moderate(scale)
+    return Grid(np.float32(scale.item()), zero.item()) if is_usual else None
+
+
+def is_moderate(scales: Array) -> bool:
+    """Products and quotients of three such numbers stay within float32."""
+    return bool(((scales >= 2.0**-40) & (scales <= 2.0**40)).all())
 
 
 def dequantized(value: ir.Value) -> Activation | None:
@@ -132,10 +139,10 @@ def _bounds(node: ir.Node | None) -> Range | None:
     bounds = [0 if node.op_type == "Relu" else -np.inf, np.inf]
     for side in (0, 1):
         if (limit := optional_operand(node, 1 + side)) is not None:
-            if (number := constant(limit)) is None:
+            if (number := constant(limit)) is None or number.size != 1 or np.isnan(number).any():
                 return None
             bounds[side] = number.item()
-    return bounds[0], bounds[1]
+    return min(bounds), bounds[1]  # Where they cross, the upper one holds.
 
 
 def _clamp(values: Range, bounds: Range) -> Range:

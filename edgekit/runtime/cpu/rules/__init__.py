@@ -1,14 +1,17 @@
 """For each ONNX operator that has a kernel, the rule that lowers it."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
+import onnx
 import onnx_ir as ir
 
 from edgekit.graph.nodes import is_op
 from edgekit.kernels.isa import InstructionSet
 from edgekit.runtime.cpu.leftovers import all_inputs
-from edgekit.runtime.cpu.lowering import Lowering
+from edgekit.runtime.cpu.lowering import Lowering, require_float32
 from edgekit.runtime.cpu.operations import UnsupportedError
 from edgekit.runtime.cpu.rules import (
     channels,
@@ -22,7 +25,7 @@ from edgekit.runtime.cpu.rules import (
     resampling,
     views,
 )
-from edgekit.runtime.cpu.tensor import Tensor
+from edgekit.runtime.cpu.tensor import MOST_ELEMENTS, Tensor
 from edgekit.runtime.cpu.tuning import Chooser
 
 Rule = Callable[[Lowering, ir.Node], Tensor | list[Tensor]]
@@ -56,6 +59,8 @@ _RULES: dict[str, Rule] = {
 _WORTH_AN_IMPORT = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LayerNormalization")
 _LOOK_FURTHER_BACK = ("SpaceToDepth", "Cast")
 _MOST_FUSED_NODES = 24
+_LEAST_OPSET = 7
+"""Before it, operators broadcast by other rules."""
 
 
 def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[Lowering, dict[ir.Node, str]]:
@@ -63,16 +68,14 @@ def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[
     lowering, left_out = Lowering(isa, choose), {}
     for node in graph:
         try:
-            results = _lower(lowering, node)
+            results = _checked_results(lowering, node)
         except UnsupportedError as reason:
             left_out[node] = str(reason)
             for value in all_inputs(node):
                 lowering.export(value)
             lowering.work.append(node)
             continue
-        for output, tensor in zip(
-            node.outputs, results if isinstance(results, list) else [results], strict=False
-        ):
+        for output, tensor in zip(node.outputs, results, strict=False):
             lowering.tensors[output] = tensor
             branches = len(output.consumers()) + output.is_graph_output() > 1
             is_costly = (producer := tensor.expression.producer) and not producer.only_moves
@@ -81,7 +84,20 @@ def lower_graph(graph: ir.Graph, isa: InstructionSet, choose: Chooser) -> tuple[
                 lowering.settle(output)
             if output.is_graph_output():
                 lowering.export(output)
+    lowering.check_sizes()
     return lowering, left_out
+
+
+def _checked_results(lowering: Lowering, node: ir.Node) -> list[Tensor]:
+    """Rules size their buffers from both their own arithmetic and inferred shapes, so the two must agree."""
+    with np.errstate(all="ignore"):
+        results = _lower(lowering, node)
+    tensors = results if isinstance(results, list) else [results]
+    for output, tensor in zip(node.outputs, tensors, strict=False):
+        if tensor.view.shape != lowering.shape(output):
+            raise UnsupportedError("its shapes do not add up")
+        require_float32(tensor.expression)
+    return tensors
 
 
 def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
@@ -96,7 +112,21 @@ def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
     is_near = any(value in lowering.tensors for value in node.inputs)
     if not is_near and node.op_type not in (*_WORTH_AN_IMPORT, *_LOOK_FURTHER_BACK):
         raise UnsupportedError("its input is not on the kernels' side")
+    _require_known_form(lowering, node)
     return _RULES[node.op_type](lowering, node)
+
+
+def _require_known_form(lowering: Lowering, node: ir.Node) -> None:
+    """Inference gives no shape to a node that it finds wrong, but it does not look at types."""
+    assert node.graph is not None
+    opset = node.graph.opset_imports[""]
+    if not _LEAST_OPSET <= opset <= onnx.defs.onnx_opset_version() or not onnx.defs.has(node.op_type, opset):
+        raise UnsupportedError(f"there is no kernel for {node.op_type} of opset {opset}")
+    for formal, value in zip(onnx.defs.get_schema(node.op_type, opset).inputs, node.inputs, strict=False):
+        if value is not None and f"tensor({value.dtype and value.dtype.name.lower()})" not in formal.types:
+            raise UnsupportedError("one of its inputs has a wrong or unknown type")
+    if math.prod(lowering.shape(node.outputs[0])) > MOST_ELEMENTS:
+        raise UnsupportedError("its output is very large")
 
 
 def _final_readers(value: ir.Value) -> Iterator[ir.Node | ir.Value]:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, constant, operand, optional_operand
 from edgekit.runtime.cpu.expression import Expression, apply
-from edgekit.runtime.cpu.lowering import Lowering, symmetric_scale
+from edgekit.runtime.cpu.lowering import Lowering, require_float32, symmetric_scale
 from edgekit.runtime.cpu.operations import UnsupportedError
 from edgekit.runtime.cpu.tensor import Tensor, View
 
@@ -170,6 +170,7 @@ def quantise(lowering: Lowering, node: ir.Node) -> Tensor:
     buffer, held_scale = tensor.as_buffer()
     if buffer is None or buffer.encoding.size != 1 or held_scale != scale:
         scaled = Tensor(tensor.view, tensor.expression.scaled(1 / scale), (*tensor.nodes, node))
+        require_float32(scaled.expression)
         buffer = lowering.store(scaled, to_codes=True)
     return Tensor(tensor.view, Expression.of(buffer))
 

@@ -81,7 +81,7 @@ def write_frame(lowering: Lowering, node: ir.Node) -> list[Tensor]:
     spread = trail.take("DepthToSpace")
     trail.require(attribute(spread, "mode", "DCR") == "DCR" and trail.source in lowering.tensors)
     frame = Outside(node.outputs[0], lowering.shape(node.outputs[0]))
-    trail.require(frame.size > 0)
+    trail.require(frame.size > 0 and frame.dtype == "uint8")
     source = lowering.floats(trail.source, planar=True)
 
     def build() -> Call:

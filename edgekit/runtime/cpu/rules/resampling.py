@@ -18,7 +18,6 @@ from edgekit.runtime.cpu.rules.parameters import edge_pads_of, pads_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _MOST_BLOCK_SIZE = 4
-_MOST_IMAGE_BYTES = 2**30
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -121,9 +120,6 @@ def _resampled(
     channel_step: int = 1,
     blends: bool = False,
 ) -> Expression:
-    if buffer.layout.image_pitch > _MOST_IMAGE_BYTES:
-        raise UnsupportedError("its input is too large for 32-bit offsets")
-
     def build(epilogue: Epilogue) -> Call:
         kernel = Resample(buffer.layout, epilogue, blends, channel_step)
         return kernel, [
