@@ -11,13 +11,13 @@ import onnxruntime
 from edgekit.arrays import Array
 from edgekit.errors import ModelError
 from edgekit.graph.slicing import slice_model
+from edgekit.runtime.onnxruntime_backend import FATAL_ONLY
 from edgekit.runtime.threads import default_threads
 
 Values: TypeAlias = dict[str, Array]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FATAL_ONLY = 4
 _ITEMS_PER_THREAD = 8
 
 
@@ -50,7 +50,7 @@ def _open(model: bytes, outputs: list[str]) -> onnxruntime.InferenceSession | No
         return None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Samples run side by side, which scales better.
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     options.enable_cpu_mem_arena = False  # A result that is kept would keep its whole arena.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     try:

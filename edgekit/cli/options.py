@@ -26,6 +26,14 @@ def _size(text: str) -> dict[str, int]:
     return {"height": int(sides[0]), "width": int(sides[-1])}
 
 
+def _threads(count: int | None) -> int | None:
+    from edgekit.runtime.loading import MAX_THREADS
+
+    if count and count > MAX_THREADS:
+        raise typer.BadParameter(f"{count} is more than {MAX_THREADS}")
+    return count
+
+
 BundleArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="An .edgekit bundle, or a plain .onnx file.")
 ]
@@ -34,7 +42,10 @@ BackendOption: TypeAlias = Annotated[
     typer.Option(metavar="NAME", help="auto, tensorrt, cpu, onnxruntime or cuda; or several, with commas."),
 ]
 ThreadsOption: TypeAlias = Annotated[
-    int | None, typer.Option(min=1, metavar="COUNT", help="By default, the cores open to the process.")
+    int | None,
+    typer.Option(
+        min=1, callback=_threads, metavar="COUNT", help="By default, the cores open to the process."
+    ),
 ]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 SetOption: TypeAlias = Annotated[

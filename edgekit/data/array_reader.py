@@ -1,12 +1,13 @@
-"""Samples from arrays, which are fed to the model as they are."""
+"""Samples from arrays: inputs for the model as they are, or uint8 RGB pictures."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.bundle import TensorSpec
-from edgekit.data.steps import batch_size
+from edgekit.bundle import Preprocessing, TensorSpec
+from edgekit.data.preprocessing import preprocess
+from edgekit.data.steps import batch_size, image_input
 from edgekit.errors import DataError
 
 LABEL_KEYS = ("labels", "label", "y")
@@ -18,15 +19,25 @@ class ArrayReader:
     has_views = False
     is_ordered = False
 
-    def __init__(self, name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> None:
+    def __init__(
+        self,
+        name: str,
+        arrays: Mapping[str, Array],
+        inputs: Sequence[TensorSpec],
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
         self.name = name
         if not inputs:
             raise DataError(f"the model takes no inputs, so {name} cannot feed it")
         self._columns = list(zip(inputs, arrays_for_inputs(name, arrays, inputs), strict=True))
+        self._steps = None
         for spec, array in self._columns:
             if array.ndim == 0 or len(array) == 0:
                 raise DataError(f"{name} holds no samples for '{spec.name}'; put them along the first axis")
-            if not spec.allows(_row(spec, array, 0).shape):
+            fits = spec.allows(_row(spec, array, 0).shape)
+            if preprocessing and holds_pictures(array) and not (fits and spec.dtype == "uint8"):
+                self._steps = image_input(inputs, preprocessing)[1]
+            elif not fits:
                 raise DataError(
                     f"{name} has the shape {list(array.shape)} and the model takes {spec}; "
                     "put samples along the first axis, preprocessed and in the model's layout"
@@ -46,6 +57,10 @@ class ArrayReader:
             self.labels = labels.ravel().tolist()
 
     def read(self, index: int, view: int) -> dict[str, Array]:
+        if self._steps:
+            ((spec, pictures),) = self._columns
+            batch = preprocess(np.asarray(pictures[index]), self._steps, order="rgb", dtype=spec.dtype)
+            return {spec.name: batch.repeat(self.copies, axis=0)}
         return {
             spec.name: as_input(self.sources[index], _row(spec, array, index), spec)
             for spec, array in self._columns
@@ -69,6 +84,11 @@ def arrays_for_inputs(name: str, arrays: Mapping[str, Array], inputs: Sequence[T
         f"{name} holds {list(arrays)} and the model's inputs are {[spec.name for spec in inputs]}; "
         "save an .npz file with an array named after each input"
     )
+
+
+def holds_pictures(array: Array) -> bool:
+    """Whether it is uint8 [samples, height, width], with or without a last axis of one or three channels."""
+    return array.dtype == np.uint8 and array.ndim > 2 and array.shape[3:] in ((), (1,), (3,))
 
 
 def as_input(source: str, array: Array, spec: TensorSpec) -> Array:

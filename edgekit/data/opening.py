@@ -10,7 +10,7 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing, TensorSpec
 from edgekit.data.array_files import ARRAY_SUFFIXES, UNNAMED, map_arrays
-from edgekit.data.array_reader import ArrayReader, arrays_for_inputs
+from edgekit.data.array_reader import ArrayReader, arrays_for_inputs, holds_pictures
 from edgekit.data.dataset import Dataset
 from edgekit.data.image_reader import ImageReader
 from edgekit.data.images import is_image_name
@@ -33,14 +33,14 @@ def open_dataset(
             arrays = {name: np.asarray(array) for name, array in named.items()}
         except (TypeError, ValueError, RuntimeError) as error:
             raise DataError(f"the data is not an array of samples, nor a dict of them: {error}") from error
-        return Dataset.of(ArrayReader("the data", arrays, inputs))
+        return Dataset.of(ArrayReader("the data", arrays, inputs, preprocessing))
     path = Path(data)
     if not path.exists():
         raise DataError(f"{path} does not exist")
     if path.is_dir() or is_image_name(path):
         return Dataset.of(ImageReader(path, inputs, preprocessing, class_names))
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        return Dataset.of(ArrayReader(str(path), map_arrays(path), inputs))
+        return Dataset.of(ArrayReader(str(path), map_arrays(path), inputs, preprocessing))
     if path.suffix.lower() in VIDEO_SUFFIXES:
         return Dataset.of(VideoReader(path, inputs, preprocessing))
     raise DataError(f"{path} is not a folder of images, an image, a video, or an .npy or .npz file")
@@ -57,15 +57,23 @@ def open_inputs(
         arrays = {spec.name: map_arrays(path)[UNNAMED] for spec, path in zip(inputs, paths, strict=True)}
         return [_call_or_samples(" + ".join(map(str, paths)), arrays, inputs)]
     return [
-        _call_or_samples(str(path), map_arrays(path), inputs)
+        _call_or_samples(str(path), map_arrays(path), inputs, preprocessing)
         if path.suffix.lower() in ARRAY_SUFFIXES and path.is_file()
         else open_dataset(path, inputs, preprocessing)
         for path in paths
     ]
 
 
-def _call_or_samples(name: str, arrays: Mapping[str, Array], inputs: Sequence[TensorSpec]) -> Dataset:
+def _call_or_samples(
+    name: str,
+    arrays: Mapping[str, Array],
+    inputs: Sequence[TensorSpec],
+    preprocessing: Preprocessing | None = None,
+) -> Dataset:
     columns = list(zip(inputs, arrays_for_inputs(name, arrays, inputs), strict=True))
-    if all(spec.shape is not None and spec.allows(array.shape) for spec, array in columns):
+    are_raw = preprocessing and any(
+        holds_pictures(array) and spec.dtype != "uint8" for spec, array in columns
+    )
+    if not are_raw and all(spec.shape is not None and spec.allows(array.shape) for spec, array in columns):
         arrays = {spec.name: array[None] for spec, array in columns}
-    return Dataset.of(ArrayReader(name, arrays, inputs))
+    return Dataset.of(ArrayReader(name, arrays, inputs, preprocessing))

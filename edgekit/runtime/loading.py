@@ -103,7 +103,8 @@ def open_engine(
                     bundle, threads=threads, cache_dir=cache_dir, **settings.get(name, {})
                 )
                 engine = on_failure.enter_context(Engine(session, bundle.manifest, name, reason, threads))
-                check_engine(engine, bundle)
+                if name != "tensorrt":  # It has done so itself, to know whether to build again.
+                    check_engine(engine, bundle)
                 on_failure.pop_all()
         except BackendError as error:
             if is_required or (is_auto and name == "tensorrt" and not build):

@@ -22,7 +22,7 @@ from edgekit.runtime.session import Placement
 REWRITE_VERSION = 3
 """Part of the cache key. Raise it when `onnxruntime_rewrite` changes what it writes."""
 
-_FATAL_ONLY = 4  # Errors arrive as exceptions, and would otherwise be printed too.
+FATAL_ONLY = 4  # Errors arrive as exceptions, and would otherwise be printed too.
 _PROFILED_SECONDS = 0.4
 _LEAST_PROFILED_RUNS, _MOST_PROFILED_RUNS = 5, 50
 
@@ -108,7 +108,7 @@ class OnnxRuntimeSession:
     def _open(self, model: bytes, profile_folder: Path | None = None) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self._threads
-        options.log_severity_level = _FATAL_ONLY
+        options.log_severity_level = FATAL_ONLY
         if not self._optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if profile_folder:

@@ -24,6 +24,15 @@ def test_accuracy_by_the_labels_of_an_npz(edgekit):
     assert edgekit("eval", "net.edgekit", "val.npz", "--json").json["top1"] == expected
 
 
+def test_uint8_pictures_in_an_npz_are_rgb_and_are_preprocessed(edgekit):
+    save_bundle("net.edgekit", channel_means(), preprocessing=STEPS)
+    pictures = np.uint8([RED, GREEN, BLUE, BLUE])[:, None, None].repeat(20, 1).repeat(30, 2)
+    np.savez("val.npz", images=pictures, labels=[0, 1, 2, 0])
+    assert edgekit("eval", "net.edgekit", "val.npz", "--json").json["top1"] == 75
+    edgekit("run", "net.edgekit", "val.npz", "-o", "out.npz")
+    np.testing.assert_allclose(np.load("out.npz")["means"], pictures[:, 0, 0] / 255, atol=1e-6)
+
+
 def test_only_a_classifier_has_an_accuracy(edgekit):
     graph = GraphBuilder()
     save_bundle("net.edgekit", graph.model({graph.node("Relu", graph.input("x", [1, 4, 5])): [1, 4, 5]}))

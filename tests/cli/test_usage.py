@@ -13,6 +13,7 @@ def test_the_version_is_the_distributions(edgekit):
         "unknown",
         "run net.edgekit",
         "run net.edgekit x.npy --threads 0",
+        "run net.edgekit x.npy --threads 999",
         "run net.edgekit x.npy --backend gpu",
         "run net.edgekit x.npy -o net.edgekit",
         "export net.onnx --precision int4",

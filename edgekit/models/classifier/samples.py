@@ -15,7 +15,7 @@ from edgekit.bundle import Preprocessing
 from edgekit.calibration.running import in_parallel
 from edgekit.data import preprocess
 from edgekit.data.array_files import map_arrays
-from edgekit.data.array_reader import LABEL_KEYS
+from edgekit.data.array_reader import LABEL_KEYS, holds_pictures
 from edgekit.data.images import find_images
 from edgekit.errors import DataError
 from edgekit.progress import ProgressDisplay
@@ -173,8 +173,7 @@ def _rows_in(path: Path) -> tuple[list[Array], list[str]]:
     (values,) = map(np.asarray, arrays.values())
     if not labels.size or values.shape[:1] != (labels.size,):
         raise DataError(f"{path} has {labels.size} labels for samples of the shape {list(values.shape)}")
-    is_pictures = values.dtype == np.uint8 and values.ndim > 2 and values.shape[3:] in ((), (1,), (3,))
-    if not is_pictures and (values.dtype.kind != "f" or values.ndim < 2):
+    if not holds_pictures(values) and (values.dtype.kind != "f" or values.ndim < 2):
         raise DataError(
             f"{path} holds {values.dtype} {list(values.shape)}; expected uint8 RGB pictures, "
             "[samples, height, width, 3], or float inputs for the model"

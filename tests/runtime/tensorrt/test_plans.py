@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
 
 import edgekit
-from edgekit import BackendError, EdgekitError, TensorRTOptions
+from edgekit import BackendError, EdgekitError, Engine, TensorRTOptions
 from edgekit.bundle import open_bundle
 from edgekit.runtime.cache import cache_folder
 from edgekit.runtime.cuda.gpu import open_gpu
@@ -33,6 +34,13 @@ def load(path, backend="tensorrt", build=True, **options):
 
 def store_of(path):
     return PlanStore(cache_folder(), open_bundle(path).digest, platform_of(open_gpu()), sparse=True)
+
+
+def test_a_load_runs_each_check_once(world, path):
+    for _ in ("built", "cached"):
+        with mock.patch.object(Engine, "run", autospec=True, side_effect=Engine.run) as run:
+            load(path)
+        assert run.call_count == len(open_bundle(path).checks())
 
 
 @pytest.mark.parametrize("version", ["10.3.0", "10.16.2.10", "11.4.1.5"])
