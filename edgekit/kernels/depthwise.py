@@ -14,6 +14,7 @@ from edgekit.kernels.emit import F32, I8, I16, I32, Emitter, Int, Value, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Encoding, Layout, round_up
+from edgekit.kernels.reach import Pixels, Reach
 from edgekit.kernels.spans import fold_signs
 from edgekit.kernels.tile import RowTile, block_vectors, even_piece
 from edgekit.kernels.window import Window
@@ -47,6 +48,11 @@ class Depthwise:
     @property
     def items(self) -> int:
         return self.epilogue.output.batch * self.epilogue.output.height * self._segments
+
+    def reach(self) -> list[Reach | None]:
+        output = self.epilogue.output
+        pixels = Pixels.in_rows(output, self._segments)
+        return [self.window.reach(self.source, output, pixels), None, None, *self.epilogue.reach(pixels)]
 
     def constants(self, isa: InstructionSet, weights: Array) -> list[Array]:
         """From (channels, height, width) weights: (step, channel) words, and the starting sums."""
@@ -97,7 +103,7 @@ class Depthwise:
             return code.at(corner, channel * 4), window.strides[1] * source.pixel_pitch, window.taps(source)
         rows = [row * window.dilations[0] * source.row_pitch for row in range(window.size[0])]
         fours = [rows[first : first + 4] for first in range(0, len(rows), 4)]
-        columns = (length - 1) * window.strides[1] + (window.size[1] - 1) * window.dilations[1] + 1
+        columns = (length - 1) * window.strides[1] + window.extent(1)
         block = 4 * isa.lanes * vectors
         pitch = block * len(fours)
         woven = code.scratch(columns * pitch)

@@ -8,6 +8,7 @@ from edgekit.kernels.emit import F32, I8, I32, Emitter, Index, Value, filled, ve
 from edgekit.kernels.formula import Formula, Term
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, Layout, round_up
+from edgekit.kernels.reach import Pixels, Reach
 from edgekit.kernels.tile import FlatTile, Tile
 
 
@@ -23,6 +24,14 @@ class Epilogue:
     def channels(self) -> int:
         """How many are written, and how long a row of constants is."""
         return round_up(self.output.channels, CHANNEL_UNIT)
+
+    def reach(self, pixels: Pixels) -> list[Reach | None]:
+        output = self.output
+        operands = (
+            pixels.along(layout, layout.broadcast_to(output)) if layout.pixels == output.pixels else None
+            for layout in self.operands
+        )
+        return [pixels.along(output), None, *operands]
 
 
 def load_codes(code: Emitter, encoding: Encoding, count: int, pointer: Value, offset: Index) -> Value:

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgekit.kernels.arithmetic import greater, lesser
 from edgekit.kernels.emit import F32, I8, Emitter, Int, Value, filled, vector
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Encoding, Layout, round_up
+from edgekit.kernels.reach import Pixels, Reach, in_each_image
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class ImportFrame(_Blocks):
     @property
     def items(self) -> int:
         return self.layout.batch * self.layout.height
+
+    def reach(self) -> list[Reach | None]:
+        return [None, Pixels.in_rows(self.layout).along(self.layout)]
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         layout, block, channels = self.layout, self.block, self._channels
@@ -70,6 +76,10 @@ class ExportFrame(_Blocks):
     @property
     def items(self) -> int:
         return self.layout.batch * self.height
+
+    def reach(self) -> list[Reach | None]:
+        rows = np.arange(self.height) // self.block
+        return [None, in_each_image(self.layout, rows, rows), None]
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         layout, block, channels = self.layout, self.block, self._channels

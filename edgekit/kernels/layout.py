@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeVar
 
+from edgekit.arrays import Array
 from edgekit.kernels.emit import Index, Int
 
 CHANNEL_UNIT = 16
@@ -13,6 +15,7 @@ CHANNEL_UNIT = 16
 MOST_TILE_PIXELS = 16
 CACHE_LINE = 64
 _WIDEST_LOAD = 64
+_Pixel = TypeVar("_Pixel", Int, Array)
 
 
 def round_up(count: int, unit: int) -> int:
@@ -62,8 +65,19 @@ class Layout:
         return (self.border[1] + self.width + self.border[3]) * self.pixel_pitch
 
     @property
+    def image_rows(self) -> int:
+        return self.border[0] + self.height + self.border[2]
+
+    @property
+    def stored_rows(self) -> int:
+        return self.batch * self.image_rows
+
+    @property
     def image_pitch(self) -> int:
-        return (self.border[0] + self.height + self.border[2]) * self.row_pitch
+        return self.image_rows * self.row_pitch
+
+    def is_border_row(self, stored_row: int) -> bool:
+        return not 0 <= stored_row % self.image_rows - self.border[0] < self.height
 
     @property
     def size(self) -> int:
@@ -117,12 +131,13 @@ class Walk:
                 axes.append((count, step))
         return axes or [(1, 0)]
 
-    def offset(self, pixel: Int) -> Int:
+    def offset(self, pixel: _Pixel) -> _Pixel:
         *inner, (_, outer_step) = self._axes()
-        offset: Index = self.origin
+        offset: _Pixel | int = self.origin
         for count, step in inner:
             offset, pixel = pixel % count * step + offset, pixel // count
-        return pixel * outer_step + offset
+        total: _Pixel = pixel * outer_step + offset
+        return total
 
     def even_step(self, tile_pixels: int, most_step: int) -> int | None:
         """The distance between the pixels of a tile, if it is the same in every tile.

@@ -10,6 +10,7 @@ from edgekit.kernels.emit import F32, I32, Emitter, Int, Value, filled, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Layout
+from edgekit.kernels.reach import Pixels, Reach
 from edgekit.kernels.tile import FlatTile, block_vectors
 
 _Map = Callable[[Value], Value]
@@ -23,6 +24,10 @@ class _AcrossChannels:
     @property
     def items(self) -> int:
         return self.source.pixels
+
+    def reach(self) -> list[Reach | None]:
+        pixels = Pixels.in_tiles(self.source, 1)
+        return [pixels.along(self.source), *self.epilogue.reach(pixels)]
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from edgekit.kernels.arithmetic import greater
 from edgekit.kernels.emit import F32, I8, I32, Emitter, Int, Value, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter, load_codes, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, Layout, round_up
+from edgekit.kernels.reach import Pixels, Reach, in_each_image
 from edgekit.kernels.tile import FlatTile, block_vectors
 from edgekit.kernels.window import Window
 
@@ -25,6 +28,11 @@ class MaxPool:
     @property
     def items(self) -> int:
         return self.output.batch * self.output.height
+
+    def reach(self) -> list[Reach | None]:
+        tops = np.arange(self.output.height) * self.window.strides[0] - self.window.pads[0]
+        rows = np.clip([tops, tops + self.window.size[0] - 1], 0, self.source.height - 1)
+        return [in_each_image(self.source, *rows), Pixels.in_rows(self.output).along(self.output)]
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         source, window = self.source, self.window
@@ -99,6 +107,9 @@ class Pointwise:
     @property
     def items(self) -> int:
         return -(-self.epilogue.output.pixels // self._tile)
+
+    def reach(self) -> list[Reach | None]:
+        return self.epilogue.reach(Pixels.in_tiles(self.epilogue.output, self._tile))
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         vectors = block_vectors(isa, self.epilogue.channels)

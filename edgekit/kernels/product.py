@@ -8,6 +8,7 @@ from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import CACHE_LINE, Encoding, Layout
 from edgekit.kernels.packing import Packing, Pattern
+from edgekit.kernels.reach import Pixels, Reach
 from edgekit.kernels.spans import Span, mirror_spans
 from edgekit.kernels.tile import FlatTile
 from edgekit.kernels.window import Window
@@ -47,6 +48,13 @@ class Product:
     @property
     def items(self) -> int:
         return self.tiling.panels * self._tiles
+
+    def reach(self) -> list[Reach | None]:
+        if self.tiling.panels > 1:
+            return []
+        output = self.epilogue.output
+        pixels = Pixels.in_tiles(output, self.tiling.pixels)
+        return [self.window.reach(self.source, output, pixels), None, None, *self.epilogue.reach(pixels)]
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         source, weights, starting_sums, *rest = pointers

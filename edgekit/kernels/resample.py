@@ -1,7 +1,7 @@
 """Resizing, cropping and pixel shuffles: each output pixel comes from one input pixel, or blends four."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from edgekit.kernels.emit import F32, Emitter, Int, Value
 from edgekit.kernels.epilogue import Epilogue, TileWriter, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Layout
+from edgekit.kernels.reach import Pixels, Reach, in_each_image
 from edgekit.kernels.tile import RowTile, block_vectors
 
 _ENTRY = np.dtype([("near", np.int32), ("far", np.int32), ("share", np.float32)])
@@ -22,6 +23,8 @@ class Resample:
     source: Layout
     epilogue: Epilogue
     blends: bool
+    row_places: Array = field(compare=False)
+    """As for `table`. The code does not depend on them."""
     channel_step: int = 1
     """How far apart the source's channels are that become neighbours."""
     label = "resample"
@@ -29,6 +32,11 @@ class Resample:
     @property
     def items(self) -> int:
         return self.epilogue.output.batch * self.epilogue.output.height
+
+    def reach(self) -> list[Reach | None]:
+        near = np.floor(self.row_places).astype(np.int64)
+        source = in_each_image(self.source, near, np.minimum(near + self.blends, self.source.height - 1))
+        return [source, None, None, *self.epilogue.reach(Pixels.in_rows(self.epilogue.output))]
 
     def table(self, axis: int, places: Array, first_channels: Array | int = 0) -> Array:
         """For each output row or column, the place in the source, which may lie between two pixels."""

@@ -13,8 +13,8 @@ from llvmlite import ir
 from edgekit.kernels.emit import I32, I64, POINTER, Emitter, Index, Int, Value, raw
 from edgekit.kernels.isa import InstructionSet
 
-_STEP_WORDS = 3
-"""A step is its kernel's address, the address of its pointers, and its number of items."""
+_STEP_WORDS = 4
+"""A step is its kernel's address, the address of its pointers, its first item and its number of items."""
 
 # Byte offsets into the shared state. What is written often has cache lines of its own.
 _LINE = 128
@@ -93,8 +93,8 @@ class _Variable:
 
 
 def _call_kernel(code: Emitter, step: Value, piece: Index, pieces: Index) -> None:
-    items = Int(code, code.load(I64, step, 16))
-    begin, end = items * piece // pieces, items * (piece + 1) // pieces
+    first, items = (Int(code, code.load(I64, step, offset)) for offset in (16, 24))
+    begin, end = first + items * piece // pieces, first + items * (piece + 1) // pieces
     signature = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64])
     with code.ir.if_then(begin.compare("<", end)):
         kernel = code.load(signature.as_pointer(), step)

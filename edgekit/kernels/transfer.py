@@ -15,6 +15,7 @@ from edgekit.kernels.emit import F32, I8, Emitter, Index, Int, Value, filled, ve
 from edgekit.kernels.epilogue import encode, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Encoding, Layout
+from edgekit.kernels.reach import Pixels, Reach
 
 _MOST_PLANES_AT_ONCE = 8
 
@@ -53,6 +54,9 @@ class _Transfer:
     @property
     def items(self) -> int:
         return self.layout.batch * self.layout.height if self._goes_by_rows else self.layout.pixels
+
+    def reach(self) -> list[Reach | None]:
+        return [None, Pixels.in_tiles(self.layout, self.layout.pixels // self.items).along(self.layout), None]
 
     @contextmanager
     def _patches(self, code: Emitter, isa: InstructionSet, inside: Value, item: Int) -> Iterator[_Patch]:

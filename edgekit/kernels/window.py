@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from edgekit.kernels.layout import Layout, Walk
+from edgekit.kernels.reach import Pixels, Reach
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,16 @@ class Window:
 
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         def along(axis: int, length: int) -> int:
-            reach = (self.size[axis] - 1) * self.dilations[axis] + 1
-            return (length + self.pads[axis] + self.pads[axis + 2] - reach) // self.strides[axis] + 1
+            padded = length + self.pads[axis] + self.pads[axis + 2]
+            return (padded - self.extent(axis)) // self.strides[axis] + 1
 
         return along(0, height), along(1, width)
+
+    def extent(self, axis: int) -> int:
+        return (self.size[axis] - 1) * self.dilations[axis] + 1
+
+    def reach(self, source: Layout, output: Layout, pixels: Pixels) -> Reach:
+        return pixels.along(source, self.corners(source, output), self.extent(0))
 
     def corners(self, source: Layout, output: Layout) -> Walk:
         """Visits the top left of each output pixel's window. The source's border must cover the pads."""

@@ -86,6 +86,6 @@ def test_resample(machine, image, border, blends, seed):
         for axis, length in zip(places, image, strict=True)
     )
     expected = np.einsum("nyxc,hy,wx->nhwc", codes, rows, columns)
-    kernel = Resample(source, tensors.plain_sums(expected.shape, border), blends)
+    kernel = Resample(source, tensors.plain_sums(expected.shape, border), blends, places[0])
     operands = [tensors.store(codes, source), kernel.table(0, places[0]), kernel.table(1, places[1])]
     np.testing.assert_array_equal(tensors.results(machine, kernel, operands), expected)

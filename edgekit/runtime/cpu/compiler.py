@@ -1,21 +1,18 @@
 """From a staged model to a program."""
 
-import io
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from edgekit.arrays import Array
 from edgekit.graph.layers import as_layer
 from edgekit.graph.nodes import constant, is_op, name_of
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.jit import compile_module, new_module
-from edgekit.kernels.kernel import Kernel, emit_kernel
-from edgekit.runtime.cpu.arena import ALIGNMENT, plan_arena
+from edgekit.kernels.jit import compile_module
+from edgekit.kernels.kernel import Kernel
+from edgekit.runtime.cpu.chains import Layer
 from edgekit.runtime.cpu.leftovers import Piece
-from edgekit.runtime.cpu.operations import Buffer, Operand, Operation, Outside
-from edgekit.runtime.cpu.program import KernelStage, LeftoverStage, Pointer, Program, Step
+from edgekit.runtime.cpu.linking import Linker
+from edgekit.runtime.cpu.operations import Operation, Outside
+from edgekit.runtime.cpu.program import KernelStage, LeftoverStage, Program, Step
 from edgekit.runtime.cpu.stages import StagedModel
 from edgekit.runtime.onnxruntime_rewrite import rewrite_bytes
 from edgekit.runtime.session import Placement
@@ -25,9 +22,10 @@ _WORK_PER_VALUE = 16
 
 def compile_program(staged: StagedModel, isa: InstructionSet) -> tuple[Program, memoryview]:
     """Also returns the constants."""
-    linker = _Linker(staged.operations, isa)
+    linker = Linker(isa)
+    runs = iter(linker.link([stage for stage in staged.stages if isinstance(stage, list)]))
     stages = tuple(
-        linker.stage(stage) if isinstance(stage, list) else _leftover_stage(staged, stage)
+        _kernel_stage(*next(runs)) if isinstance(stage, list) else _leftover_stage(staged, stage)
         for stage in staged.stages
     )
     program = Program(
@@ -70,6 +68,23 @@ def _leftover_placements(staged: StagedModel, piece: Piece) -> list[Placement]:
     ]
 
 
+def _kernel_stage(layers: Sequence[Layer], steps: Sequence[Step]) -> KernelStage:
+    operations = [layer.operation for layer in layers]
+    written = [op.writes for op in operations if isinstance(op.writes, Outside)]
+    read = [read for op in operations for read in op.reads if isinstance(read, Outside)]
+    return KernelStage(
+        tuple(steps),
+        tuple(_native_placement(layer.operation, layer.kernel) for layer in layers),
+        inputs={
+            name_of(array.value): (array.shape, array.dtype)
+            for array in read
+            if array not in written and constant(array.value) is None
+        },
+        outputs={name_of(array.value): (array.shape, array.dtype) for array in written},
+        work=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations),
+    )
+
+
 def _leftover_stage(staged: StagedModel, piece: Piece) -> LeftoverStage:
     model, parts = piece.serialize(), _leftover_placements(staged, piece)
     nodes = tuple(name for part in parts for name in part.nodes)
@@ -83,52 +98,3 @@ def _leftover_stage(staged: StagedModel, piece: Piece) -> LeftoverStage:
         Placement(nodes, "onnxruntime", native=False, macs=macs),
         work=macs + _WORK_PER_VALUE * values,
     )
-
-
-class _Linker:
-    """Gathers the code and the constants of all operations."""
-
-    def __init__(self, operations: Sequence[Operation], isa: InstructionSet) -> None:
-        self._isa = isa
-        self._functions: dict[Kernel, str] = {}
-        self.module = new_module()
-        self.constants = io.BytesIO()
-        self.arena = plan_arena(operations)
-
-    def stage(self, operations: Sequence[Operation]) -> KernelStage:
-        written = [op.writes for op in operations if isinstance(op.writes, Outside)]
-        read = [read for op in operations for read in op.reads if isinstance(read, Outside)]
-        return KernelStage(
-            tuple(map(self._step, operations)),
-            inputs={
-                name_of(array.value): (array.shape, array.dtype)
-                for array in read
-                if array not in written and constant(array.value) is None
-            },
-            outputs={name_of(array.value): (array.shape, array.dtype) for array in written},
-            work=sum(op.macs + _WORK_PER_VALUE * op.writes.size for op in operations),
-        )
-
-    def _step(self, operation: Operation) -> Step:
-        kernel, operands = operation.build()
-        if kernel not in self._functions:
-            self._functions[kernel] = f"kernel{len(self._functions)}"
-            emit_kernel(self.module, self._functions[kernel], kernel, self._isa, len(operands))
-        pointers = tuple(map(self._pointer, operands))
-        return Step(self._functions[kernel], kernel.items, pointers, _native_placement(operation, kernel))
-
-    def _pointer(self, operand: Operand) -> Pointer:
-        if isinstance(operand, Buffer):
-            return "arena", self.arena.offsets[operand.root] + operand.offset_in_root
-        if not isinstance(operand, Outside):
-            return self._add_constant(operand)
-        fixed = constant(operand.value)
-        if fixed is None:
-            return "outside", name_of(operand.value)
-        return self._add_constant(np.asarray(fixed, np.float32).reshape(operand.shape))
-
-    def _add_constant(self, array: Array) -> Pointer:
-        self.constants.write(bytes(-self.constants.tell() % ALIGNMENT))
-        offset = self.constants.tell()
-        self.constants.write(array.tobytes())
-        return "constants", offset

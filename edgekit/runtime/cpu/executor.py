@@ -1,6 +1,7 @@
 """A program that is loaded and ready to run."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -64,7 +65,7 @@ class _Kernels:
     def __init__(
         self, stage: KernelStage, library: Library, memory: dict[str, Array], workers: Workers
     ) -> None:
-        self._placements = [step.placement for step in stage.steps]
+        self._placements, self._layers = stage.placements, [step.layer for step in stage.steps]
         forms = stage.inputs | stage.outputs
         copies = {
             name: np.zeros(shape, dtype)
@@ -73,7 +74,7 @@ class _Kernels:
         }
         self._copied_in = [(name, copies[name]) for name in stage.inputs if name in copies]
         self._copied_out = [(name, copies[name]) for name in stage.outputs if name in copies]
-        self._in_place: list[tuple[int, str, Shape, np.dtype[Any]]] = []
+        uses: dict[str, list[int]] = defaultdict(list)
         pointers = [pointer for step in stage.steps for pointer in step.pointers]
         self._pointers = np.zeros(len(pointers), np.uint64)
         for index, (block, place) in enumerate(pointers):
@@ -82,10 +83,11 @@ class _Kernels:
             elif place in copies:
                 self._pointers[index] = copies[place].ctypes.data
             else:
-                self._in_place.append((index, place, forms[place][0], np.dtype(forms[place][1])))
+                uses[place].append(index)
+        self._in_place = [(name, forms[name][0], np.dtype(forms[name][1]), uses[name]) for name in uses]
         rows, address = [], self._pointers.ctypes.data
         for step in stage.steps:
-            rows.append((library.address(step.function), address, step.items))
+            rows.append((library.address(step.function), address, step.items.start, len(step.items)))
             address += 8 * len(step.pointers)
         self._launch = workers.launch(np.array(rows, np.uint64), stage.work)
 
@@ -110,15 +112,18 @@ class _Kernels:
     def run(self, arrays: dict[str, Array], timings: Timings | None) -> None:
         for name, copy in self._copied_in:
             copy[...] = _checked(name, arrays[name], copy.shape, copy.dtype)
-        for index, name, shape, dtype in self._in_place:
+        for name, shape, dtype, uses in self._in_place:
             if name not in arrays:
                 arrays[name] = np.empty(shape, dtype)
             array = arrays[name] = np.ascontiguousarray(_checked(name, arrays[name], shape, dtype))
-            self._pointers[index] = array.ctypes.data
+            address = array.ctypes.data
+            for index in uses:
+                self._pointers[index] = address
         if timings is None:
             self._launch.run()
         else:
-            timings += zip(self._placements, self._launch.time_steps(), strict=True)
+            seconds = np.bincount(self._layers, self._launch.time_steps())
+            timings += zip(self._placements, seconds.tolist(), strict=True)
         for name, copy in self._copied_out:
             if name in arrays:
                 _checked(name, arrays[name], copy.shape, copy.dtype)[...] = copy

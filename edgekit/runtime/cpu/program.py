@@ -17,14 +17,16 @@ Form: TypeAlias = tuple[Shape, str]
 @dataclass(frozen=True)
 class Step:
     function: str
-    items: int
+    items: range
     pointers: tuple[Pointer, ...]
-    placement: Placement
+    layer: int
+    """Its place among the stage's placements. A layer in a chain has many steps."""
 
 
 @dataclass(frozen=True)
 class KernelStage:
     steps: tuple[Step, ...]
+    placements: tuple[Placement, ...]
     inputs: dict[str, Form]
     outputs: dict[str, Form]
     work: int

@@ -121,7 +121,7 @@ def _resampled(
     blends: bool = False,
 ) -> Expression:
     def build(epilogue: Epilogue) -> Call:
-        kernel = Resample(buffer.layout, epilogue, blends, channel_step)
+        kernel = Resample(buffer.layout, epilogue, blends, places[0], channel_step)
         return kernel, [
             buffer,
             *(kernel.table(axis, places[axis], first_channels[axis]) for axis in range(2)),
