@@ -9,7 +9,11 @@ _EXP_RANGE = 64.0
 """Far enough from float32's limits that what is computed from the result is not subnormal, and so slow."""
 
 _EXP2_SERIES = (1.0, 0.693146856, 0.240222380, 0.0555089295, 0.00967169794, 0.00132186725)
-"""A fit to 2**x from -0.5 to 0.5, within 2e-7."""
+_ROUGH_EXP2_SERIES = (0.999928072, 0.693260987, 0.242611143, 0.0551716704)
+"""Fits to 2**x from -0.5 to 0.5, within 2e-7 and 8e-5."""
+
+_ROUNDER = 1.5 * 2**23 + 127
+"""Adding it leaves the nearest integer in the low bits, with the exponent's bias."""
 
 # Abramowitz and Stegun, formula 7.1.28: within 3e-7.
 _ERF_SERIES = (1.0, 0.0705230784, 0.0422820123, 0.0092705272, 0.0001520143, 0.0002765672, 0.0000430638)
@@ -32,15 +36,25 @@ def lesser(code: Emitter, a: Value, b: Value) -> Value:
     return code.ir.select(code.ir.fcmp_ordered("<", a, b), a, b)
 
 
-def exp(code: Emitter, x: Value, at_most_zero: bool = False) -> Value:
+def exp(code: Emitter, x: Value) -> Value:
     """As 2**n times a series in the remainder. Saturates beyond `_EXP_RANGE`."""
-    x = greater(code, filled(x, -_EXP_RANGE), x)
-    x = x if at_most_zero else lesser(code, filled(x, _EXP_RANGE), x)
-    # Adding 1.5 * 2**23 leaves the nearest integer in the low bits, here with the exponent's bias.
-    rounder = filled(x, 1.5 * 2**23 + 127)
+    x = lesser(code, filled(x, _EXP_RANGE), greater(code, filled(x, -_EXP_RANGE), x))
+    rounder = filled(x, _ROUNDER)
     shifted = code.elementwise("fma", x, filled(x, 1 / math.log(2)), rounder)
     remainder = code.elementwise("fma", x, filled(x, 1 / math.log(2)), code.ir.fsub(rounder, shifted))
-    series = _polynomial(code, remainder, _EXP2_SERIES)
+    return _times_power(code, _polynomial(code, remainder, _EXP2_SERIES), shifted)
+
+
+def falling_exp2(code: Emitter, x: Value, is_rough: bool) -> Value:
+    """2**x, for x of at most zero."""
+    x, rounder = greater(code, filled(x, -_EXP_RANGE), x), filled(x, _ROUNDER)
+    shifted = code.ir.fadd(x, rounder)
+    remainder = code.ir.fadd(x, code.ir.fsub(rounder, shifted))
+    series = _polynomial(code, remainder, _ROUGH_EXP2_SERIES if is_rough else _EXP2_SERIES)
+    return _times_power(code, series, shifted)
+
+
+def _times_power(code: Emitter, series: Value, shifted: Value) -> Value:
     exponent = code.cast(shifted, I32)
     return code.ir.fmul(series, code.cast(code.ir.shl(exponent, filled(exponent, 23)), F32))
 

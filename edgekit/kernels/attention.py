@@ -7,12 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgekit.kernels.arithmetic import exp, greater
+from edgekit.kernels.arithmetic import falling_exp2, greater
 from edgekit.kernels.attention_numbers import Floats, Matrix, Shorts
 from edgekit.kernels.emit import F32, I32, Emitter, Int, Value, filled, vector
 from edgekit.kernels.epilogue import Epilogue, TileWriter
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.layout import Encoding, Layout
+from edgekit.kernels.layout import Encoding, Layout, round_up
 from edgekit.kernels.tile import RowTile, block_vectors, even_piece
 
 MOST_KEYS = 8192
@@ -24,6 +24,9 @@ _MOST_GROUPS_PER_ITEM = 4
 _MOST_KEYS_IN_SHORTS = 2048
 """With more, the shares that round to nothing could add up."""
 _MOST_SHORTS = 1 << 17
+_TO_BITS = 1 / math.log(2)
+"""Scores are kept as powers of two."""
+_LOWEST_BIAS = -1e38
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ class Attention:
 
     @property
     def _chunks(self) -> int:
-        return -(-self.queries.width // (_MOST_GROUPS_PER_ITEM * _QUERY_VECTORS * self.lanes))
+        """Each takes some whole groups of queries, and the last also those that are left over."""
+        return max(-(-(self.queries.width // (_QUERY_VECTORS * self.lanes)) // _MOST_GROUPS_PER_ITEM), 1)
 
     @property
     def items(self) -> int:
@@ -60,8 +64,7 @@ class Attention:
         return (Shorts if isa.multiplies_shorts and fits and is_rounded else Floats)(code, isa)
 
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
-        numbers, count = self._numbers(code, isa), -(-self.queries.width // self._chunks)
-        first = (item % self._chunks * count).at_most(self.queries.width - count)
+        numbers, chunk = self._numbers(code, isa), item % self._chunks
         image, head = item // (self._chunks * self.heads), item // self._chunks % self.heads
 
         def tokens(pointer: Value, layout: Layout, start: Int | int, rows: int) -> Matrix:
@@ -69,24 +72,18 @@ class Attention:
             address = code.at(pointer, layout.offset(image, 0, start) + head * (4 * size))
             return Matrix(address, layout.pixel_pitch, rows, size)
 
-        queries, query_unit = numbers.along_rows(tokens(pointers[0], self.queries, first, count))
         keys, key_unit = numbers.along_rows(tokens(pointers[1], self.keys, 0, self.keys.width))
         values, value_unit = numbers.down_columns(tokens(pointers[2], self.values, 0, self.keys.width))
-        scale = code.ir.fmul(code.ir.fmul(query_unit, key_unit), filled(key_unit, self.scale))
 
         def attend(start: Int, group: int) -> None:
-            scores = _scores(numbers, _transposed(code, isa, queries, start, group), keys, scale)
+            queries, query_unit = numbers.along_rows(tokens(pointers[0], self.queries, start, group))
+            scale = code.ir.fmul(code.ir.fmul(query_unit, key_unit), filled(key_unit, self.scale * _TO_BITS))
+            scores, peaks = _scores(numbers, _transposed(code, isa, queries), keys, scale)
             if self.bias is not None:
                 plane = code.load_index(pointers[4], item // self._chunks * 4)
-                _add_bias(
-                    code,
-                    isa,
-                    scores,
-                    code.at(pointers[3], plane * self.bias.image_pitch),
-                    self.bias,
-                    first + start,
-                )
-            shares, gains = numbers.shares(scores, _exponentiate(code, isa, scores))
+                address = code.at(pointers[3], plane * self.bias.image_pitch)
+                peaks = _add_bias(code, isa, scores, address, self.bias, start)
+            shares, gains = numbers.shares(scores, _exponentiate(numbers, scores, peaks))
             gains = _stored(code, [code.ir.fmul(gain, value_unit) for gain in gains])
             vectors = block_vectors(isa, values.words, isa.registers // 8)
             with (
@@ -98,17 +95,18 @@ class Attention:
                 for pixel, row in enumerate(sums):
                     gain = code.splat(code.load(F32, gains, (query + pixel) * 4), isa.lanes)
                     row[:] = [code.ir.fmul(total, gain) for total in row]
-                tile = RowTile(self.epilogue.output, image, code.number(0), first + start + query, pixels)
+                tile = RowTile(self.epilogue.output, image, code.number(0), start + query, pixels)
                 writer = TileWriter(isa, self.epilogue, pointers[5 if self.bias else 3 :], tile)
                 writer.write(sums, head * values.words + channel.index)
 
         group = _QUERY_VECTORS * isa.lanes
-        whole = count - count % group
+        whole, rest = divmod(self.queries.width, group)
         if whole:
-            with code.loop(0, whole, group) as groups:
-                attend(groups.index, group)
-        if whole < count:
-            attend(code.number(whole), count - whole)
+            with code.loop(chunk * whole // self._chunks, (chunk + 1) * whole // self._chunks) as groups:
+                attend(groups.index * group, group)
+        if rest:
+            with code.ir.if_then(chunk.compare("==", self._chunks - 1)):
+                attend(code.number(whole * group), rest)
 
 
 def _stored(code: Emitter, vectors: Sequence[Value]) -> Value:
@@ -119,56 +117,67 @@ def _stored(code: Emitter, vectors: Sequence[Value]) -> Value:
     return table
 
 
-def _transposed(code: Emitter, isa: InstructionSet, queries: Matrix, first: Int, count: int) -> Matrix:
-    """That many queries as columns, with the last repeated to fill a vector."""
-    result = Matrix.on_stack(code, queries.words, -(-count // isa.lanes) * isa.lanes)
+def _transposed(code: Emitter, isa: InstructionSet, queries: Matrix) -> Matrix:
+    """The queries as columns, with the last repeated to fill a vector."""
+    result = Matrix.on_stack(code, queries.words, round_up(queries.rows, isa.lanes))
     with code.loop(0, queries.words) as word:
-        start = queries.at(code, first, word.index)
+        start = queries.at(code, 0, word.index)
         for column in range(0, result.words, isa.lanes):
             row = vector(I32, isa.lanes)(None)
             for lane in range(isa.lanes):
-                query = min(column + lane, count - 1)
+                query = min(column + lane, queries.rows - 1)
                 row = code.insert(row, code.load(I32, start, query * queries.pitch), lane)
             code.store(row, result.at(code, word.index, column))
     return result
 
 
-def _scores(numbers: Floats, queries: Matrix, keys: Matrix, scale: Value) -> Matrix:
-    """A row for each key."""
+def _no_peaks(isa: InstructionSet, scores: Matrix) -> list[Value]:
+    return [vector(F32, isa.lanes)([-math.inf] * isa.lanes)] * (scores.words // isa.lanes)
+
+
+def _scores(numbers: Floats, queries: Matrix, keys: Matrix, scale: Value) -> tuple[Matrix, list[Value]]:
+    """A row for each key, and each query's greatest."""
     code, isa = numbers.code, numbers.isa
     scores, vectors = Matrix.on_stack(code, keys.rows, queries.words), queries.words // isa.lanes
-    with code.pieces(keys.rows, even_piece(keys.rows, isa.registers * 3 // 8)) as (key, count):
+    count = even_piece(keys.rows, isa.registers * 3 // 8)
+    with code.loop(0, keys.rows, count, carried=_no_peaks(isa, scores)) as peaks:
+        key = peaks.index.at_most(keys.rows - count)
         start, target = keys.at(code, key, 0), scores.at(code, key, 0)
         rows = [code.at(start, index * keys.pitch) for index in range(count)]
         for index, row in enumerate(numbers.multiply(rows, 4, queries, 0, vectors)):
             for column, total in enumerate(row):
-                code.store(code.ir.fmul(total, scale), target, index * scores.pitch + 4 * isa.lanes * column)
-    return scores
+                score = code.ir.fmul(total, scale)
+                code.store(score, target, index * scores.pitch + 4 * isa.lanes * column)
+                peaks.carried[column] = greater(code, score, peaks.carried[column])
+    return scores, peaks.carried
 
 
 def _add_bias(
     code: Emitter, isa: InstructionSet, scores: Matrix, plane: Value, bias: Layout, first: Int
-) -> None:
+) -> list[Value]:
+    """In place. Returns each query's greatest."""
     kind = vector(F32, isa.lanes)
-    with code.loop(0, scores.rows) as key:
-        row = code.at(plane, key.index * bias.pixel_pitch)
-        for index, score in enumerate(scores.load(code, kind, key.index)):
+    with code.loop(0, scores.rows, carried=_no_peaks(isa, scores)) as peaks:
+        row = code.at(plane, peaks.index * bias.pixel_pitch)
+        for index, score in enumerate(scores.load(code, kind, peaks.index)):
             if bias.channels == 1:
                 added = code.splat(code.load(F32, row), isa.lanes)
             else:
                 added = code.load(kind, row, (first + index * isa.lanes) * 4)
-            code.store(code.ir.fadd(score, added), scores.at(code, key.index, index * isa.lanes))
+            # Masks use the lowest float, which must not overflow when it is scaled.
+            added = greater(code, filled(added, _LOWEST_BIAS), added)
+            score = code.elementwise("fma", added, filled(added, _TO_BITS), score)
+            code.store(score, scores.at(code, peaks.index, index * isa.lanes))
+            peaks.carried[index] = greater(code, score, peaks.carried[index])
+    return peaks.carried
 
 
-def _exponentiate(code: Emitter, isa: InstructionSet, scores: Matrix) -> list[Value]:
+def _exponentiate(numbers: Floats, scores: Matrix, peaks: Sequence[Value]) -> list[Value]:
     """In place. Returns each query's sum."""
-    kind, columns = vector(F32, isa.lanes), range(0, scores.words, isa.lanes)
-    with code.loop(0, scores.rows, carried=[kind([-math.inf] * isa.lanes)] * len(columns)) as peaks:
-        row = scores.load(code, kind, peaks.index)
-        peaks.carried = [greater(code, *pair) for pair in zip(row, peaks.carried, strict=True)]
-    with code.loop(0, scores.rows, carried=[kind(None)] * len(columns)) as totals:
+    code, kind = numbers.code, peaks[0].type
+    with code.loop(0, scores.rows, carried=[kind(None)] * len(peaks)) as totals:
         for index, score in enumerate(scores.load(code, kind, totals.index)):
-            weight = exp(code, code.ir.fsub(score, peaks.carried[index]), at_most_zero=True)
-            code.store(weight, scores.at(code, totals.index, columns[index]))
+            weight = falling_exp2(code, code.ir.fsub(score, peaks[index]), numbers.is_rough)
+            code.store(weight, scores.at(code, totals.index, index * kind.count))
             totals.carried[index] = code.ir.fadd(totals.carried[index], weight)
     return totals.carried

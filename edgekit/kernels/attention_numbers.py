@@ -38,6 +38,8 @@ class Matrix:
 class Floats:
     """Each way of preparing a matrix also returns what one of its units is worth, in every lane."""
 
+    is_rough = False
+
     def __init__(self, code: Emitter, isa: InstructionSet) -> None:
         self.code, self.isa = code, isa
         self._floats = self._word = vector(F32, isa.lanes)
@@ -76,6 +78,8 @@ class Floats:
 
 class Shorts(Floats):
     """No sum overflows: rows are scaled by their length, and shares by their total."""
+
+    is_rough = True
 
     def __init__(self, code: Emitter, isa: InstructionSet) -> None:
         super().__init__(code, isa)
