@@ -58,25 +58,29 @@ def calibrated_chances(ranked: Array) -> Array:
 
 
 def estimate_drop(source: Array, other: Array) -> Estimate:
-    """In points, from the logits of two models on samples that each come from a file of their own."""
+    """In points, from the logits of two models on samples that each come from a file of their own.
+
+    `source` may go on past `other`. Those samples add margins for the errors to be tried on.
+    """
+    judged, count = len(other), len(source)
     ranking = np.argsort(-source, axis=1, kind="stable")
     ranked = np.take_along_axis(source, ranking, axis=1)
-    errors = np.take_along_axis(other, ranking, axis=1) - ranked
-    margins = ranked[:, 0] - ranked[:, 1]
-    order = np.argsort(margins, kind="stable")
-    ranked, errors = ranked[order], errors[order]
+    errors = np.take_along_axis(other, ranking[:judged], axis=1) - ranked[:judged]
+    order = np.argsort(ranked[:, 0] - ranked[:, 1], kind="stable")
+    ranked, errors = ranked[order], errors[order[order < judged]]
+    nearest = np.maximum(np.cumsum(order < judged) - 1, 0)
     chances = calibrated_chances(ranked)
 
-    count = len(ranked)
     samples, reach = np.arange(count), int(_NEIGHBOUR_SHARE * count)
-    received, caused = np.zeros(count), np.zeros(count)
-    for offset in range(-reach, reach + 1):
-        donors = np.pad(samples, reach, mode="symmetric")[reach + offset :][:count]
+    neighbours = np.pad(np.arange(judged), reach, mode="symmetric")
+    received, caused = np.zeros(count), np.zeros(judged)
+    for offset in range(2 * reach + 1):
+        donors = neighbours[nearest + offset]
         losses = chances[:, 0] - chances[samples, np.argmax(ranked + errors[donors], axis=1)]
         received += losses / (2 * reach + 1)
-        caused += np.bincount(donors, losses, count) / (2 * reach + 1)
+        caused += np.bincount(donors, losses, judged) / (2 * reach + 1) * (judged / count)
 
     # Chance enters twice: in how many close calls were drawn, and in which errors came with them.
-    spread = np.sqrt((received.var() + np.mean(np.diff(caused) ** 2) / 2) / count)
+    spread = np.sqrt(received.var() / count + np.mean(np.diff(caused) ** 2) / 2 / judged)
     value, reach_95 = 100 * float(received.mean()), 100 * Z_95 * float(spread)
     return Estimate(value=value, low=max(value - reach_95, 0), high=value + reach_95)

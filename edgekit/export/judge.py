@@ -48,7 +48,11 @@ def _differences(
 
 
 class Judge:
-    def __init__(self, trials: Trials, budget: Budget, labels: Array | None) -> None:
+    def __init__(
+        self, trials: Trials, budget: Budget, labels: Array | None, others: Sequence[Array] = ()
+    ) -> None:
+        """`others` are the source's scores for further files, which steady an estimate of top-1."""
+        self._others = others
         self._trials = trials
         self._labels = labels
         self._budget = budget
@@ -91,7 +95,7 @@ class Judge:
             "agreement": 100 * float(np.mean(source.argmax(axis=1) == other.argmax(axis=1))),
         }
         if self._labels is None:
-            fields["drop"] = estimate_drop(as_logits(source), as_logits(other))
+            fields["drop"] = estimate_drop(as_logits(np.vstack([source, *self._others])), as_logits(other))
         else:
             before, after = top_k_hits(source, self._labels), top_k_hits(other, self._labels)
             fields["labelled"], fields["drop"] = True, paired_drop(before, after)

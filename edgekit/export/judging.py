@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from edgekit.arrays import Array
+from edgekit.data import Dataset
 from edgekit.export.defaults import class_count
 from edgekit.export.harm import Measure
 from edgekit.export.judge import Budget, Judge, harm_measure
@@ -11,13 +13,15 @@ from edgekit.export.options import Options
 from edgekit.export.samples import LEAST_FOR_TOP1
 from edgekit.export.trials import Trials
 from edgekit.export.verdict import AnyJudge
+from edgekit.tasks.classification import class_scores
 from edgekit.tasks.registry import task_of
 
+_STEADY_FILES = 250
 _FALLBACK = "so outputs were held to --max-error and --max-drop was not checked."
 
 
 def choose_judge(
-    trials: Trials, options: Options, notes: list[str], *, is_val: bool, is_real: bool
+    trials: Trials, fitted: Dataset, options: Options, notes: list[str], *, is_val: bool, is_real: bool
 ) -> tuple[AnyJudge, Measure]:
     """Also returns the measure that ranks layers. Adds to `notes` if the data is too little for a metric."""
     source, max_drop = trials.source, options.max_drop
@@ -43,7 +47,15 @@ def choose_judge(
     if not classes or max_drop is None or files < LEAST_FOR_TOP1:
         return Judge(trials, Budget(None, options.max_error), None), harm_measure(has_classes=False)
     labels = trials.data.labels(classes) if has_labels else None
-    return Judge(trials, Budget(max_drop, options.max_error), labels), harm_measure(has_classes=True)
+    others = [] if has_labels or source.state else _further_scores(trials, fitted, _STEADY_FILES - files)
+    return Judge(trials, Budget(max_drop, options.max_error), labels, others), harm_measure(has_classes=True)
+
+
+def _further_scores(trials: Trials, fitted: Dataset, wanted: int) -> list[Array]:
+    """The solver's files cannot show a candidate's errors, but the source's margins on them are sound."""
+    spare = fitted.without_crops()
+    chosen = range(min(len(spare), wanted))
+    return replace(trials, data=spare.select(chosen)).of_source(class_scores) if chosen else []
 
 
 def _metric_judge(trials: Trials, options: Options, max_drop: float) -> MetricJudge:

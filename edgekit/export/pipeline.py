@@ -207,7 +207,9 @@ class _Export:
                 )
         trials = Trials(source, samples.held_out, self._progress)
         is_real = calib is not None or val is not None
-        judge, measure = choose_judge(trials, options, self.notes, is_val=val is not None, is_real=is_real)
+        judge, measure = choose_judge(
+            trials, samples.fitted, options, self.notes, is_val=val is not None, is_real=is_real
+        )
         # A spiking model has a threshold for each channel, which evens them out by itself.
         is_equalised = precision == "int8" and not options.spiking
         model = equalise(self._start, samples.fitted) if is_equalised else self._start

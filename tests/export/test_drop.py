@@ -30,6 +30,16 @@ def test_the_interval_reflects_the_spread_between_draws():
     assert np.mean([estimate.low <= centre <= estimate.high for estimate in estimates]) >= 0.88
 
 
+def test_margins_from_further_samples_steady_it():
+    draws = [classifier(250, 1.0, seed)[:2] for seed in range(100)]
+    alone = [estimate_drop(source[:60], other[:60]).value for source, other in draws]
+    helped = [estimate_drop(source, other[:60]) for source, other in draws]
+    values = [estimate.value for estimate in helped]
+    assert np.std(values) < 0.9 * np.std(alone)
+    assert np.mean(values) == pytest.approx(true_drop(1.0), rel=0.35)
+    assert np.mean([estimate.low <= np.mean(values) <= estimate.high for estimate in helped]) >= 0.88
+
+
 @pytest.mark.parametrize("change", [lambda z: 0.01 * z, lambda z: 30 * z - 7, lambda z: softmax(z, axis=1)])
 def test_the_scale_of_the_scores_does_not_matter(change):
     source, other, _ = classifier(300, 1.0)
