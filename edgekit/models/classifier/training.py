@@ -116,7 +116,6 @@ def _class_count(listing: Listing, val: Listing | None, given: int | None) -> in
 def _graph(module: nn.Module, samples: Samples, class_names: Sequence[str]) -> ir.Model:
     example = samples.part(0, 1)[0].contiguous().numpy()
     graph = load_source(Request(module, preprocessing=samples.steps, example=[example])).model
-    graph.metadata_props["edgekit.task"] = "classification"
     if class_names:
         graph.metadata_props[CLASS_NAMES_KEY] = json.dumps(class_names)
     return graph
