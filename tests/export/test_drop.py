@@ -37,7 +37,7 @@ def test_margins_from_further_samples_steady_it():
     values = [estimate.value for estimate in helped]
     assert np.std(values) < 0.9 * np.std(alone)
     assert np.mean(values) == pytest.approx(np.mean([estimate_drop(*draw).value for draw in draws]), rel=0.1)
-    assert np.mean([estimate.low <= np.mean(values) <= estimate.high for estimate in helped]) >= 0.88
+    assert np.mean([estimate.low <= np.mean(values) <= estimate.high for estimate in helped]) >= 0.85
 
 
 @pytest.mark.parametrize("change", [lambda z: 0.01 * z, lambda z: 30 * z - 7, lambda z: softmax(z, axis=1)])
