@@ -10,7 +10,6 @@ from edgekit.graph.nodes import add_constant
 from edgekit.graph.simplify import simplify
 from edgekit.models.fusion.network import BLOCK, FusionNetwork
 
-TASK_KEY, TASK = "edgekit.task", "fusion"
 
 
 def frame_graph(network: FusionNetwork) -> ir.Model:
@@ -54,7 +53,7 @@ def frame_graph(network: FusionNetwork) -> ir.Model:
     graph.inputs[:], graph.outputs[:] = [colour, nir, gain], [fused]
     graph.insert_before(graph[0], before.nodes)
     graph.extend(after.nodes)
-    graph.name = model.metadata_props[TASK_KEY] = TASK
+    graph.name = "fusion"
     model = simplify(model)
     model.graph.outputs[0].shape = colour.shape
     return model
