@@ -11,7 +11,6 @@ from edgekit.graph.simplify import simplify
 from edgekit.models.fusion.network import BLOCK, FusionNetwork
 
 
-
 def frame_graph(network: FusionNetwork) -> ir.Model:
     """The Casts are the very first and last nodes, since TensorRT computes nothing in uint8."""
     model = _traced(network)

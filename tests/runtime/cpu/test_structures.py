@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from edgekit.kernels.isa import host_instruction_sets
+from edgekit.runtime.cpu.fit import why_onnxruntime_is_faster
+from edgekit.runtime.cpu.stages import stage_model
 from tests.runtime.cpu.networks import (
     STEP,
     Network,
@@ -150,3 +153,13 @@ def test_buffers_are_reused_without_harm(isa, threads):
         total = net.node("Add", conv(inner, 3), value)
         value = net.q(total if size == 1 else net.node("Relu", total), 2 * STEP)
     compare(net, [value], isa, atol=0, threads=threads)
+
+
+@pytest.mark.parametrize(("layers", "is_worth_it"), [(1, False), (20, True)])
+def test_many_small_layers_pay_for_a_turn_in_onnxruntime(layers, is_worth_it):
+    net = Network()
+    value = net.node("Sin", net.floats(1, 16))
+    for _ in range(layers):
+        value = net.node("Relu", net.linear(value, 16, 16))
+    staged = stage_model(net.finish(value).SerializeToString(), [(1, 16)], host_instruction_sets()[0])
+    assert (not why_onnxruntime_is_faster(staged)) == is_worth_it

@@ -49,6 +49,13 @@ def any_size():
     return net.model({"x": ["n", 3, "h", "w"]}, {net.conv("x", "y", 3, 8): ["n", 8, "h", "w"]})
 
 
+def policy():
+    pytest.importorskip("torch")
+    from tests.support.policies import graph_of, random_controller
+
+    return graph_of(random_controller(9, [-1], [1], width=64))
+
+
 # The model, how it is exported, and the precision and sparsity that some layer must then have.
 KINDS = {
     "fp32": (networks.resnet, {}, ("fp32", "dense")),
@@ -68,6 +75,7 @@ KINDS = {
     "uint8 frames": (networks.resnet, {"precision": "fp16", **FRAMES}, ("fp16", "dense")),
     "free sizes": (any_size, {}, ("fp32", "dense")),
     "2:4 int8 crowd": (edge_graph, {"calib": INPUTS, "max_drop": 100}, ("int8", "2:4")),
+    "policy": (policy, {}, ("fp32", "dense")),
     "diagnosis": (untrained_graph, {}, ("fp32", "dense")),
     "2:4 int8 diagnosis": (untrained_graph, {"calib": FINDINGS, **SPARSE}, ("int8", "2:4")),
 }
@@ -130,7 +138,7 @@ def test_it_builds_and_convolutions_take_the_graphs_precision(rtx, exported, kin
     names = {"int8": "Int8", "fp16": "Half", "fp32": "Float"}
     # A Gemm as small as a classifier's head is compiled into other code, and has no line of its own.
     layers = [layer for layer in network.layers if layer.op == "Conv" or layer.name in types]
-    assert layers
+    assert layers or kind == "policy"
     assert {layer.name: types.get(layer.name) for layer in layers} == {
         layer.name: names[layer.precision] for layer in layers
     }
