@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from edgekit.kernels.isa import host_instruction_sets
 from edgekit.runtime.cpu.fit import why_onnxruntime_is_faster
 from edgekit.runtime.cpu.stages import stage_model
 from tests.runtime.cpu.networks import (
@@ -156,10 +155,10 @@ def test_buffers_are_reused_without_harm(isa, threads):
 
 
 @pytest.mark.parametrize(("layers", "is_worth_it"), [(1, False), (20, True)])
-def test_many_small_layers_pay_for_a_turn_in_onnxruntime(layers, is_worth_it):
+def test_many_small_layers_pay_for_a_turn_in_onnxruntime(isa, layers, is_worth_it):
     net = Network()
     value = net.node("Sin", net.floats(1, 16))
     for _ in range(layers):
         value = net.node("Relu", net.linear(value, 16, 16))
-    staged = stage_model(net.finish(value).SerializeToString(), [(1, 16)], host_instruction_sets()[0])
+    staged = stage_model(net.finish(value).SerializeToString(), [(1, 16)], isa)
     assert (not why_onnxruntime_is_faster(staged)) == is_worth_it
