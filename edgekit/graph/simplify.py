@@ -1,5 +1,8 @@
 """Brings any model to the one form that the exporter and the backends match against."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import numpy as np
 import onnx
 import onnx.version_converter
@@ -28,7 +31,8 @@ def simplify(model: ir.Model) -> ir.Model:
     infer_shapes(model)
     # Our own rewrites go first, because the optimizer's fusions rename the layers.
     for optimize in (optimizer.fold_constants_ir, optimizer.optimize_ir):
-        optimize(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
+        with _hiding_epsilons(model) if optimize is optimizer.optimize_ir else nullcontext():
+            optimize(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
         passes.RemoveUnusedNodesPass()(model)
         passes.NameFixPass()(model)
         infer_shapes(model)
@@ -52,6 +56,24 @@ def _at_opset(model: ir.Model) -> ir.Model:
             f"export it again with opset {OPSET} ({str(error).strip()})"
         ) from error
     return ir.serde.deserialize_model(converted)
+
+
+@contextmanager
+def _hiding_epsilons(model: ir.Model) -> Iterator[None]:
+    """The optimizer takes 1e-8 for zero, and would turn `x / (norm + 1e-8)` into a division by zero."""
+    hidden = [node for node in model.graph.all_nodes() if _nearly_does_nothing(node)]
+    for node in hidden:
+        node.domain = "hidden"
+    yield
+    for node in hidden:
+        node.domain = ""
+
+
+def _nearly_does_nothing(node: ir.Node) -> bool:
+    if not is_op(node, "Add", "Sub", "Mul", "Div"):
+        return False
+    numbers = [array.item() for array in map(constant, node.inputs) if array is not None and array.size == 1]
+    return any(0 < abs(number - is_op(node, "Mul", "Div")) < 1e-4 for number in numbers)
 
 
 def _should_fold(node: ir.Node) -> bool | None:
