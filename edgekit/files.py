@@ -1,17 +1,32 @@
 """Writing files so that a crash or a full disk never damages what was there."""
 
+import errno
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+PARTIAL_SUFFIX = ".partial"
+"""Of a file that is being written, or whose writer was killed."""
+
+
+def is_special(path: Path) -> bool:
+    """Whether it is a device, a pipe or a socket."""
+    try:
+        return stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
+    except OSError:
+        return False
+
 
 @contextmanager
 def write_atomically(path: Path) -> Iterator[BinaryIO]:
     """Yields a new file, which replaces `path` only once the block has ended without an error."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    if is_special(path):  # Root could replace /dev/null.
+        raise OSError(errno.EINVAL, "it is a device or a pipe, not a file")
+    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
         with partial.open("xb") as file:
             yield file

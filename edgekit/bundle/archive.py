@@ -3,11 +3,13 @@
 import hashlib
 import io
 import json
+import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from pydantic import ValidationError
@@ -18,7 +20,7 @@ from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
 from edgekit.bundle.record import first_problem
 from edgekit.bundle.tensors import TensorSpec
 from edgekit.errors import BundleError
-from edgekit.files import write_atomically
+from edgekit.files import is_special, write_atomically
 
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
@@ -27,7 +29,14 @@ MAX_MANIFEST_BYTES = 16 << 20
 MAX_MODEL_BYTES = 2 << 30  # Protocol buffers cannot hold more.
 MAX_CHECK_BYTES = 512 << 20
 MAX_FILE_BYTES = MAX_MANIFEST_BYTES + MAX_MODEL_BYTES + MAX_CHECK_BYTES
+MAX_EXPANSION = 32
+ALWAYS_UNPACKED_BYTES = 64 << 20
 
+_NPY_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00..{'descr': '(?P<dtype>...)', 'fortran_order': False, "
+    rb"'shape': \((?P<shape>[\d, ]*)\),? ?} *\n",
+    re.DOTALL,
+)
 # What zipfile and zlib raise for a truncated file or a flipped bit.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError)
 
@@ -46,12 +55,18 @@ def write_bundle(
                 members[_check_member(number, role, position)] = _npy_bytes(arrays[spec.name])
     # A damaged zip directory can lose its last entries unnoticed. The manifest's loss is always noticed.
     members[MANIFEST] = manifest.model_dump_json(indent=1).encode()
+    unpacked = sum(map(len, members.values()))
+    if unpacked - len(model) - len(members[MANIFEST]) > MAX_CHECK_BYTES:
+        raise BundleError(
+            f"cannot write {path}: the inputs and outputs of its checks take over the "
+            f"{MAX_CHECK_BYTES >> 20} MiB that a bundle holds; export the model with smaller shapes"
+        )
     try:
-        with write_atomically(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, data in members.items():
-                member = zipfile.ZipInfo(name)
-                member.external_attr = 0o644 << 16
-                archive.writestr(member, data, zipfile.ZIP_DEFLATED, compresslevel=1)
+        with write_atomically(Path(path)) as file:
+            _pack(file, members, zipfile.ZIP_DEFLATED)
+            if _is_bomb(unpacked, file.tell()):  # An honest one, but no reader could tell.
+                file.seek(0)
+                _pack(file, members, zipfile.ZIP_STORED)
     except OSError as error:
         raise BundleError(f"cannot write {path}: {error.strerror}") from error
 
@@ -59,6 +74,8 @@ def write_bundle(
 def open_bundle(path: str | PathLike[str]) -> Bundle:
     """Opens a bundle, or a file whose name ends in .onnx as a bundle without checks."""
     path = Path(path)
+    if is_special(path):  # Reading it might never end.
+        raise BundleError(f"{path} is a device or a pipe; give a file")
     if path.suffix.lower() == ".onnx":
         from edgekit.bundle.plain import open_onnx  # Importing onnx is slow.
 
@@ -77,6 +94,18 @@ def open_bundle(path: str | PathLike[str]) -> Bundle:
         model_bytes=lambda: reader.read(MODEL, MAX_MODEL_BYTES),
         checks=reader.read_checks,
     )
+
+
+def _pack(file: BinaryIO, members: Mapping[str, bytes], method: int) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            member = zipfile.ZipInfo(name)
+            member.external_attr = 0o644 << 16
+            archive.writestr(member, data, method, compresslevel=1)
+
+
+def _is_bomb(unpacked_bytes: int, file_bytes: int) -> bool:
+    return unpacked_bytes > max(ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * file_bytes)
 
 
 def _check_member(case: int, role: str, position: int) -> str:
@@ -100,6 +129,8 @@ class _Reader:
         except _ZIP_ERRORS as error:
             raise self._damaged("its zip directory is cut short or unreadable") from error
         self._members = {member.filename: member for member in self._archive.infolist()}
+        if _is_bomb(unpacked := sum(member.file_size for member in self._members.values()), len(contents)):
+            raise self._damaged(f"it unpacks to {unpacked >> 20} MiB, over {MAX_EXPANSION} times its size")
         if MANIFEST not in self._members:
             raise BundleError(f"{name} has no {MANIFEST}, so it is not a bundle; run `edgekit export` on it")
         self.manifest = self._read_manifest()
@@ -141,14 +172,14 @@ class _Reader:
         }
 
     def _read_array(self, name: str, spec: TensorSpec) -> Array:
-        # np.load would allocate whatever shape the header claims before it looks at the data.
-        file = io.BytesIO(self.read(name, MAX_CHECK_BYTES))
+        # np.load would allocate whatever shape the header claims, and parses the header as Python.
+        data, dtype = self.read(name, MAX_CHECK_BYTES), np.dtype(spec.dtype)
+        header = _NPY_HEADER.match(data)
         try:
-            np.lib.format.read_magic(file)
-            shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
-            if dtype != spec.dtype or fortran_order:
+            if header is None or header["dtype"] != dtype.str.encode():
                 raise ValueError(f"it does not hold {spec.dtype} values in C order")
-            return np.frombuffer(file.read(), dtype).reshape(shape)
+            shape = [int(size) for size in header["shape"].replace(b",", b" ").split()]
+            return np.frombuffer(data[header.end() :], dtype).reshape(shape)
         except ValueError as error:
             raise self._damaged(f"{name} is unreadable: {error}") from error
 

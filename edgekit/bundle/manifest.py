@@ -1,6 +1,5 @@
 """The schema of manifest.json."""
 
-import math
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import (
@@ -19,8 +18,6 @@ from edgekit.bundle.tensors import TensorSpec
 
 FORMAT_VERSION = 1
 GREATEST_SIDE = 16384
-MOST_AXES = 32
-MOST_INPUT_VALUES = 2**31
 LEAST_STEPS, MOST_STEPS = 2, 16
 """Of a spiking network. With more, float32 would round away the last spikes."""
 
@@ -166,16 +163,10 @@ class Manifest(Record):
     """For each output, the greatest `compare_runs` error that a right engine shows on the check inputs."""
 
     @model_validator(mode="after")
-    def _tensors_are_sound(self) -> "Manifest":
+    def _names_are_sound(self) -> "Manifest":
         for specs in (self.inputs, self.outputs):
             if len({spec.name for spec in specs}) != len(specs):
                 raise ValueError("two inputs or two outputs have the same name")
-        for spec in self.inputs:
-            if (
-                len(spec.usual_shape) > MOST_AXES
-                or math.prod(filter(None, spec.usual_shape)) > MOST_INPUT_VALUES
-            ):
-                raise ValueError(f"the input {spec} has over {MOST_AXES} axes or {MOST_INPUT_VALUES} values")
         inputs, outputs = ({spec.name for spec in specs} for specs in (self.inputs, self.outputs))
         if not (self.state.keys() <= inputs and set(self.state.values()) <= outputs):
             raise ValueError("the state names an input or an output that the model does not have")

@@ -91,7 +91,10 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
             "export the model with plain tensors as its inputs and outputs"
         )
     shape = [_size(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
-    return TensorSpec.model_validate({"name": value.name, "dtype": dtype, "shape": shape})
+    try:
+        return TensorSpec.model_validate({"name": value.name, "dtype": dtype, "shape": shape})
+    except ValidationError as error:
+        raise ModelError(f"the model cannot be used: {first_problem(error)}; correct its shapes") from error
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | Axis:

@@ -1,13 +1,14 @@
 """Whether a bundle's graph is the one that its manifest describes. This module imports onnx."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from edgekit.bundle.contents import Bundle
 from edgekit.bundle.plain import tensor_specs
 from edgekit.bundle.tensors import TensorSpec
+from edgekit.graph.validity import has_external_weights
 
 
 def graph_problem(bundle: Bundle) -> str | None:
@@ -18,7 +19,7 @@ def graph_problem(bundle: Bundle) -> str | None:
     stated = bundle.manifest.inputs, bundle.manifest.outputs
     if list(map(_signature, tensor_specs(model))) != list(map(_signature, stated)):
         return "its graph's inputs or outputs are not those of the manifest"
-    if any(map(onnx.external_data_helper.uses_external_data, _tensors(model))):
+    if has_external_weights(model):
         return "its graph takes weights from other files"
     return None
 
@@ -26,14 +27,3 @@ def graph_problem(bundle: Bundle) -> str | None:
 def _signature(specs: Sequence[TensorSpec]) -> list[object]:
     """Without the ranges of dynamic axes, which only the manifest holds."""
     return [(spec.name, spec.dtype, spec.fixed_sizes) for spec in specs]
-
-
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """At any depth: in initializers, attributes, subgraphs and functions."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for child in [value] if isinstance(value, Message) else value:
-                yield from _tensors(child)

@@ -1,7 +1,9 @@
 """The names, types and shapes of a model's inputs and outputs."""
 
+import math
 from typing import Literal, TypeAlias
 
+import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
 from edgekit.arrays import Shape
@@ -23,6 +25,8 @@ DType: TypeAlias = Literal[
 ]
 
 UNNAMED_AXIS = "?"
+MOST_AXES = 32
+MOST_VALUES = 2**31
 
 
 class Axis(Record):
@@ -58,6 +62,16 @@ class TensorSpec(Record):
     """None when the graph does not even state the rank."""
     usual_value: int | None = None
     """For an input that is one integer. That is a setting, such as a sample rate, and cannot be made up."""
+
+    @model_validator(mode="after")
+    def _an_array_can_hold_it(self) -> "TensorSpec":
+        if len(self.usual_shape) > MOST_AXES or math.prod(filter(None, self.usual_shape)) > MOST_VALUES:
+            raise ValueError(f"{self} has over {MOST_AXES} axes or {MOST_VALUES} values")
+        if self.usual_value is not None:
+            limits = np.iinfo(self.dtype)  # It refuses other types with a ValueError.
+            if not limits.min <= self.usual_value <= limits.max:
+                raise ValueError(f"{self} cannot hold its usual value")
+        return self
 
     @property
     def usual_shape(self) -> Shape:

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -17,14 +18,24 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 UNNAMED = "arr_0"
 """What NumPy calls an array that was saved without a name."""
 
+# NumPy parses a header as Python.
+_HEADER_ERRORS = (SyntaxError, TokenError, TypeError, OverflowError, ValueError)
+_READ_ERRORS = (*_HEADER_ERRORS, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
 
 def map_arrays(path: Path) -> dict[str, Array]:
     try:
         if path.suffix.lower() == ".npy":
             return {UNNAMED: np.lib.format.open_memmap(path, mode="r")}
         with zipfile.ZipFile(path) as archive:
+            size, folder = sum(member.file_size for member in archive.infolist()), tempfile.gettempdir()
+            if size > shutil.disk_usage(folder).free:
+                raise DataError(
+                    f"{path} unpacks to {size >> 20} MiB, for which {folder} lacks the room; "
+                    "set $TMPDIR to a larger disk"
+                )
             return {name.removesuffix(".npy"): _map_member(archive, name) for name in archive.namelist()}
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except _READ_ERRORS as error:
         raise DataError(
             f"cannot read {path} ({error}); save plain numeric arrays with numpy.save or numpy.savez"
         ) from error

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError
 from onnx_ir.passes import common as passes
 
 from edgekit.errors import ModelError
-from edgekit.graph.nodes import derived_node, name_of
-from edgekit.graph.validity import form_problem
+from edgekit.graph.layers import weight_layers
+from edgekit.graph.nodes import constant, derived_node, name_of, optional_operand
+from edgekit.graph.validity import form_problem, has_external_weights
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 
@@ -32,6 +34,9 @@ def read_model(source: Path | bytes) -> ir.Model:
         ) from error
     if not proto.graph.node or not proto.graph.output:
         raise ModelError(f"{label} holds no ONNX graph; export or copy it again")
+    # With no folder to confine them to, they could be any file. Their key spares most models the search.
+    if isinstance(source, bytes) and b"location" in source and has_external_weights(proto):
+        raise ModelError(f"{label} takes weights from other files; give the path of its .onnx file instead")
     if problem := form_problem(proto):
         raise ModelError(f"{label} is not valid ONNX; export it again ({problem})")
     try:
@@ -83,3 +88,10 @@ def check_model(model: ir.Model) -> None:
         onnx.checker.check_model(serialize(model))
     except onnx.checker.ValidationError as error:
         raise ModelError(f"the model is not valid ONNX; export it again ({str(error).strip()})") from error
+    for layer in weight_layers(model.graph):
+        arrays = layer.weight, constant(optional_operand(layer.node, 2))
+        if not all(np.isfinite(array).all() for array in arrays if array is not None):
+            raise ModelError(
+                f"layer '{layer.name}' has NaN or infinite weights; "
+                "export a checkpoint from before its training diverged"
+            )

@@ -5,17 +5,19 @@ import hashlib
 import logging
 import os
 import tempfile
+import time
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 import platformdirs
 
-from edgekit.files import write_atomically
+from edgekit.files import PARTIAL_SUFFIX, write_atomically
 
 MAX_CACHE_BYTES = 4 << 30
 
 _SUFFIX = ".entry"
+_ABANDONED_AFTER_SECONDS = 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _log = logging.getLogger(__name__)
 
@@ -79,6 +81,9 @@ class Cache:
         return True
 
     def _drop_oldest(self, keep: Path) -> None:
+        for partial in keep.parent.glob(f".*{PARTIAL_SUFFIX}"):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                partial.unlink()
         entries = {path: path.stat() for path in keep.parent.glob(f"*{_SUFFIX}")}
         excess = sum(status.st_size for status in entries.values()) - self._max_bytes
         for path, status in sorted(entries.items(), key=lambda item: max(item[1].st_atime, item[1].st_mtime)):

@@ -153,7 +153,7 @@ def test_a_wrong_output_path_is_refused_before_the_model_is_read(tmp_path, name,
 
 
 def test_a_model_that_gives_nan_is_named(path):
-    weight = np.full((32, 16), np.nan, np.float32)
+    weight = np.full((32, 16), 3e38, np.float32)
     with pytest.raises(DataError, match="NaN"):
         edgekit.export_model(
             networks.perceptron(weight), path, calib=networks.correlated(9, 16), sparse24=True

@@ -21,7 +21,8 @@ from edgekit.runtime.cpu.tuning import Chooser
 
 _MOST_IMAGE_BYTES = 2**30
 """Kernels' tables hold 32-bit offsets."""
-_FLOAT32 = np.finfo(np.float32)
+_MOST_GAIN = 2.0**60
+"""The product of two such is still a float32."""
 
 
 @dataclass(frozen=True)
@@ -189,9 +190,8 @@ class Lowering:
 
 def require_float32(expression: Expression) -> None:
     """Constants that are folded together can overflow, where the graph's own steps would not."""
-    if not all(
-        (np.abs(row) <= _FLOAT32.max).all() for row in (expression.offset, *expression.gains.values())
-    ):
+    is_moderate = all((np.abs(gain) <= _MOST_GAIN).all() for gain in expression.gains.values())
+    if not (is_moderate and (np.abs(expression.offset) <= np.finfo(np.float32).max).all()):
         raise UnsupportedError("its constants are NaN, or together overflow float32")
 
 
@@ -203,7 +203,7 @@ def symmetric_scale(node: ir.Node | None) -> float | None:
     if scale is None or zero_point is None or scale.size != 1 or scale.dtype != np.float32:
         return None
     is_symmetric = zero_point.dtype == np.int8 and not zero_point.any()
-    return float(scale.item()) if is_symmetric and _FLOAT32.tiny <= scale.item() < np.inf else None
+    return float(scale.item()) if is_symmetric and 1 / _MOST_GAIN <= scale.item() <= _MOST_GAIN else None
 
 
 def quantising_pair(value: ir.Value) -> list[ir.Node]:

@@ -119,7 +119,7 @@ def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
 def _require_known_form(lowering: Lowering, node: ir.Node) -> None:
     """Inference gives no shape to a node that it finds wrong, but it does not look at types."""
     assert node.graph is not None
-    opset = node.graph.opset_imports[""]
+    opset = node.graph.opset_imports.get("", 0)
     if not _LEAST_OPSET <= opset <= onnx.defs.onnx_opset_version() or not onnx.defs.has(node.op_type, opset):
         raise UnsupportedError(f"there is no kernel for {node.op_type} of opset {opset}")
     for formal, value in zip(onnx.defs.get_schema(node.op_type, opset).inputs, node.inputs, strict=False):
