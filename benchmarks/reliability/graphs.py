@@ -1,0 +1,57 @@
+"""Random graphs on the `cpu` backend, between guard pages, against unoptimised ONNX Runtime.
+
+    python -m benchmarks.reliability.graphs
+
+The cases take turns with the instruction sets that this CPU has. In half of them layers run on bands of
+rows, as otherwise only those with large tensors do. Each graph must also survive export's simplifier.
+"""
+
+from collections.abc import Iterable
+from contextlib import closing
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.reliability.campaign import main
+from benchmarks.reliability.guards import guarded_compiles
+from benchmarks.reliability.random_graph import RandomGraph
+from edgekit.bundle.plain import bundle_of
+from edgekit.graph.io import read_model, serialize
+from edgekit.graph.simplify import simplify
+from edgekit.kernels.isa import host_instruction_sets
+from edgekit.runtime.cache import Cache
+from edgekit.runtime.cpu import chains
+from edgekit.runtime.cpu.session import CpuSession
+from tests.support.graphs import run_unoptimised
+
+STEPS = 9
+
+
+def case(seed: int) -> str:
+    graph, sets = RandomGraph(seed, STEPS), host_instruction_sets()
+    if not graph.expected:
+        return "empty"
+    thin_bands = dict.fromkeys(("LEAST_CHAIN_BYTES", "LEAST_LAYER_BYTES", "BAND_BYTES"), 1)
+    limits = (thin_bands if graph.chance(0.5) else {}) | {"LEAST_BAND_ROWS": graph.pick(1, 2, 5)}
+    with guarded_compiles(), mock.patch.multiple(chains, **limits):
+        session = CpuSession(bundle_of(graph.finished()), sets[seed % len(sets)], 1, Cache(None))
+    inputs = list(graph.feed.values())
+    with closing(session):
+        # Another run comes first, so that what it leaves in the arena matters.
+        steps = [placement for placement, _ in session.time_layers([-array for array in inputs])]
+        results = session.run(inputs)
+    _compare(graph, results, "cpu")
+    simplified = serialize(simplify(read_model(graph.finished().SerializeToString())))
+    _compare(graph, run_unoptimised(simplified, graph.feed).values(), "simplified")
+    return "agreed, with kernels" if any(step.native for step in steps) else "agreed, with no kernel"
+
+
+def _compare(graph: RandomGraph, results: Iterable[np.ndarray], label: str) -> None:
+    for result, (name, expected) in zip(results, graph.expected.items(), strict=True):
+        assert result.shape == expected.shape, f"{label} {name}"
+        slack = 1e-4 * (1 + np.abs(expected).max()) if name in graph.rough else 0
+        np.testing.assert_allclose(result, expected, rtol=0, atol=slack, err_msg=f"{label} {name}")
+
+
+if __name__ == "__main__":
+    main(case, __doc__, cases=2000)
