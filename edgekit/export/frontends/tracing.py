@@ -44,10 +44,10 @@ def module_to_onnx(module: torch.nn.Module, example: Sequence[Array] | Mapping[s
         try:
             doubled = pytree.tree_map(lambda array: np.concatenate([array, array]), example)
             model = _convert(module, doubled, free_batch=True)
-            _confirm(model, example, expected)
+            confirm_graph(model, example, expected)
         except (ModelError, ValueError):
             model = _convert(module, example, free_batch=False)
-            _confirm(model, example, expected)
+            confirm_graph(model, example, expected)
     return model
 
 
@@ -134,7 +134,7 @@ def _name_layers_after_modules(graph: ir.Graph) -> None:
             node.name = name_of(weight).removesuffix("_orig").removesuffix(".weight")
 
 
-def _confirm(model: ir.Model, example: Any, expected: list[Array]) -> None:
+def confirm_graph(model: ir.Model, example: Any, expected: list[Array]) -> None:
     inputs, outputs = names_of(model.graph.inputs), names_of(model.graph.outputs)
     by_name = isinstance(example, Mapping) and set(example) == set(inputs)
     feed = example if by_name else dict(zip(inputs, pytree.tree_leaves(example), strict=False))
