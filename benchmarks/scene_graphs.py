@@ -146,9 +146,8 @@ def quality(data: Folder, work: Work, only: Only = None) -> None:
     prior, views = prior_figures(data, scenes), shared_views(first)
     print(f"{len(scenes)} scenes\nfrequency prior PredCls: {line(prior)}")
     if first.detector:
-        print(
-            f"detector mAP50: {detector_map50(first.detector, scenes, first.interface.steps, first.interface.slots):.1f}"
-        )
+        map50 = detector_map50(first.detector, scenes, first.interface.steps, first.interface.slots)
+        print(f"detector mAP50: {map50:.1f}")
     full: dict[tuple[str, Mode], np.ndarray] = {}
 
     def report(name: str, network: SceneNetwork) -> None:
@@ -190,9 +189,7 @@ def engines(data: Folder, work: Work, only: Only = None) -> None:
             int8 = sum(layer.macs for layer in layers if layer.precision == "int8") / sum(
                 layer.macs for layer in layers
             )
-            print(
-                f"{name}: {engine.manifest.sparse_share:.0%} 2:4, {int8:.1%} INT8, {bundle.stat().st_size / 1e6:.1f} MB"
-            )
+            print(f"{name}: {engine.manifest.sparse_share:.0%} 2:4, {int8:.1%} INT8")
             for mode in dict.fromkeys([interface.modes[0], interface.modes[-1]]):
                 both = (
                     hits_of(engine.run, interface, scenes, mode),

@@ -3,17 +3,19 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 import safetensors
 import safetensors.torch
 import torch
 from pydantic import TypeAdapter
 
+from edgekit.arrays import Array
 from edgekit.bundle.manifest import StatedTask
 from edgekit.bundle.plain import CLASS_NAMES_KEY, PREPROCESSING_KEY, TASK_KEY
 from edgekit.errors import EdgekitError, ModelError
 from edgekit.export.frontends.foreign import first_line, quietly
-from edgekit.export.frontends.tracing import program_to_onnx
+from edgekit.export.frontends.tracing import confirm_graph, program_to_onnx
 from edgekit.graph.simplify import simplify
 from edgekit.models.scenes.detector import Detector
 from edgekit.models.scenes.network import SceneNetwork, make_head
@@ -58,21 +60,24 @@ def load_network(path: Path) -> SceneNetwork:
 
 
 def onnx_graph(network: SceneNetwork) -> ir.Model:
-    """For one scene at a time, with every shape static. It leaves the network on the CPU."""
+    """For one scene, with every shape static, and checked against torch. The network moves to the CPU."""
     interface = network.interface
-    arrays = {
-        "image": torch.zeros(network.recipe.preprocessing.shape),
-        "boxes": torch.zeros(1, interface.slots, 4),
-        "labels": torch.zeros(1, interface.slots, dtype=torch.int32),
+    random, slots = np.random.default_rng(0), interface.slots
+    arrays: dict[str, Array] = {
+        "image": random.standard_normal(network.recipe.preprocessing.shape, np.float32),
+        "boxes": np.sort(random.random((1, slots, 2, 2), np.float32), 2).reshape(1, slots, 4),
+        "labels": random.integers(len(interface.vocabulary.objects), size=(1, slots), dtype=np.int32),
     }
+    example = {name: arrays[name] for name in interface.inputs}
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     with quietly(), torch.no_grad():
-        model = program_to_onnx(
-            torch.export.export(network, (), {name: arrays[name] for name in interface.inputs})
-        )
+        tensors = {name: torch.from_numpy(array) for name, array in example.items()}
+        model = program_to_onnx(torch.export.export(network, (), tensors))
+        expected = [output.numpy() for output in network(**tensors)]
     for value, name in zip(model.graph.outputs, (*OUTPUTS, "proposals"), strict=False):
         value.name = name
     model = simplify(model)
+    confirm_graph(model, example, expected)
     task = StatedTask(name=TASK, settings=interface.vocabulary.model_dump(mode="json"))
     model.graph.name = network.recipe.model
     model.metadata_props[TASK_KEY] = task.model_dump_json()
