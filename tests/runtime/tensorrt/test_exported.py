@@ -23,6 +23,7 @@ from edgekit.runtime.tensorrt.network import Network, prepare_network
 from edgekit.runtime.tensorrt.profiles import axis_ranges, shape_range
 from edgekit.streaming.fuser import SHIPPED, TENSORRT_OPTIONS
 from tests.export import networks
+from tests.support import scene_graphs
 from tests.support.crowds import INPUTS, edge_graph
 from tests.support.graphs import GraphBuilder
 from tests.support.patients import FINDINGS, untrained_graph
@@ -78,6 +79,7 @@ KINDS = {
     "policy": (policy, {}, ("fp32", "dense")),
     "diagnosis": (untrained_graph, {}, ("fp32", "dense")),
     "2:4 int8 diagnosis": (untrained_graph, {"calib": FINDINGS, **SPARSE}, ("int8", "2:4")),
+    **scene_graphs.KINDS,
 }
 FOLDER = os.environ.get("EDGEKIT_TEST_BUNDLES")
 FURTHER = {path.name: path for path in [SHIPPED, *sorted(Path(FOLDER).glob("*.edgekit") if FOLDER else ())]}
