@@ -105,7 +105,7 @@ def test_another_kind_of_model_is_refused(tmp_path):
 def test_run_prints_saves_and_draws(edgekit, folder):
     command = "run", folder / "net.onnx", folder / "data/images/100.png", "--set", "top=2", *ORT
     assert (
-        len(re.findall(r"\n  \w+ \d [a-z ]+ \w+ \d \(0\.\d\d\)", edgekit(*command, "--draw", "drawn").out))
+        len(re.findall(r"[:;] \w+ \d [a-z ]+ \w+ \d \(0\.\d\d\)", edgekit(*command, "--draw", "drawn").out))
         == 2
     )
     assert len(list(Path("drawn").iterdir())) == 1

@@ -135,7 +135,7 @@ def detector_task(
 ) -> Task:
     """`data` is a digest of the scenes."""
     return Task(
-        detector.to(memory_format=torch.channels_last),  # type: ignore[call-overload]
+        detector.to(memory_format=torch.channels_last),
         crops,
         lambda *batch: detector_loss(detector, *batch),
         lambda: detector_map50(detector, held_out, steps, slots),

@@ -57,13 +57,13 @@ class UnionFeatures(nn.Module):
             patches = torch.cat([box_masks(end, both, self.cells) for end in ends], -1)
             parts.append(self.masks(patches.flatten(1, 3)).view(*both.shape[:3], -1))
         features: Tensor = self.layers(sum(parts[1:], parts[0]).flatten(1, 2))
-        return features.unflatten(1, both.shape[1:3])
+        return features.view(*both.shape[:3], -1)
 
 
 def box_masks(boxes: Tensor, frames: Tensor, cells: int) -> Tensor:
     """The share of each pixel of a frame that a box covers, as [..., cells * cells, pixels of a cell]."""
     count = cells * _MASK_PATCH
-    start, end = (count * (corner - frames[..., :2]) / sides(frames) for corner in boxes.split(2, -1))
+    start, end = (count * (corner - frames[..., :2]) / sides(frames) for corner in boxes.chunk(2, -1))
     edges = torch.arange(count, dtype=boxes.dtype, device=boxes.device)
     covered = (end.unsqueeze(-1) - edges).clamp(0, 1) - (start.unsqueeze(-1) - edges).clamp(0, 1)
     cell, pixel = (
@@ -74,7 +74,7 @@ def box_masks(boxes: Tensor, frames: Tensor, cells: int) -> Tensor:
     rows = (cell // cells * _MASK_PATCH).unsqueeze(1) + pixel // _MASK_PATCH
     across, down = covered.unbind(-2)
     masks = across.index_select(-1, columns.flatten()) * down.index_select(-1, rows.flatten())
-    return masks.unflatten(-1, columns.shape)
+    return torch.unflatten(masks, -1, columns.shape)
 
 
 class SpatialFeatures(nn.Module):

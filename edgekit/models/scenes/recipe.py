@@ -1,5 +1,6 @@
 """Everything that a user chooses about a model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -42,11 +43,12 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, value, known in [
+        choices: list[tuple[str, str, Collection[str]]] = [
             ("the model", self.model, PARTS),
             ("--preset", self.preset, PRESETS),
             *(("--without", part, PARTS.get(self.model, ())) for part in self.without),
-        ]:
+        ]
+        for name, value, known in choices:
             if value not in known:
                 raise EdgekitError(f"{name} is {value!r}; choose from {', '.join(known) or 'nothing'}")
         sizes = self.sizes

@@ -50,7 +50,7 @@ class _LearnedQueries(nn.Module):
 
     def forward(self, batch: int) -> Entities:
         return Entities(
-            self.vectors.expand(batch, -1, -1), around(*self.boxes.split(2, -1)).expand(batch, -1, -1)
+            self.vectors.expand(batch, -1, -1), around(*self.boxes.chunk(2, -1)).expand(batch, -1, -1)
         )
 
 
@@ -124,14 +124,16 @@ class StructuredSparseRcnn(Head):
             self._triplet_queries(objects),
             self._single_queries(objects),
         )
-        starts = entities.boxes.detach().unflatten(1, (2, -1))
+        starts = torch.unflatten(entities.boxes.detach(), 1, (2, -1))
         scenes = [
             Labelled(boxes[labels != IGNORED], labels[labels != IGNORED])
             for boxes, labels in zip(truth.boxes, truth.labels, strict=True)
         ]
         triplets = [
-            self._triplets(*scene, start[:, there])
-            for *scene, start, there in zip(truth.boxes, truth.predicates, starts, is_there, strict=True)
+            self._triplets(boxes, related, start[:, there])
+            for boxes, related, start, there in zip(
+                truth.boxes, truth.predicates, starts, is_there, strict=True
+            )
         ]
         detections, total = self._detect(objects, singles, is_single), starts.new_zeros(())
         for found, predicates in self._refine(objects, entities, is_there):
@@ -144,7 +146,7 @@ class StructuredSparseRcnn(Head):
                     for (t, m), p in zip(matched, truth.predicates, strict=True)
                 ]
                 total = total + losses.siamese_loss(detected, _joined([targets for targets, _ in matched], 0))
-            ends = Found(*(part.unflatten(1, (2, -1)).transpose(0, 1)[:, is_there] for part in found))
+            ends = Found(*(torch.unflatten(part, 1, (2, -1)).transpose(0, 1)[:, is_there] for part in found))
             each = (logits[there] for logits, there in zip(predicates, is_there, strict=True))
             wanted = list(map(losses.assign, _by_scene(ends, is_there), each, scenes, triplets, pseudo))
             joined = Assignment(
@@ -164,7 +166,7 @@ class StructuredSparseRcnn(Head):
 
 def _by_scene(found: Found, is_there: Tensor) -> Iterator[Found]:
     counts = is_there.sum(1).tolist()
-    return map(Found, found.boxes.split(counts, -2), found.logits.split(counts, -2))
+    return map(Found, torch.split(found.boxes, counts, -2), torch.split(found.logits, counts, -2))
 
 
 def _joined(parts: list[Labelled], axis: int) -> Labelled:

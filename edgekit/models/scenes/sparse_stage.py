@@ -55,7 +55,7 @@ def _classifier(inputs: int, hidden: int, classes: int) -> nn.Sequential:
 
 def moved(boxes: Tensor, deltas: Tensor) -> Tensor:
     """By R-CNN's deltas, with those of the centre halved."""
-    shift, growth = deltas.float().split(2, -1)
+    shift, growth = deltas.float().chunk(2, -1)
     return around(
         centres(boxes) + sides(boxes) * shift / 2, sides(boxes) * growth.clamp(max=_MOST_LOG_GROWTH).exp()
     )

@@ -25,7 +25,7 @@ def decode(outputs: Mapping[str, Array], vocabulary: Vocabulary) -> SceneGraph:
     pairs = (
         np.indices(predicates.shape[:2]).reshape(2, -1) if is_grid else np.arange(len(found)).reshape(2, -1)
     )
-    predicates = predicates.reshape(pairs.shape[1], -1)
+    predicates = predicates.reshape(-1, predicates.shape[-1])
     scores = found.scores[pairs].prod(0) * predicates.max(1)
 
     is_there = found.scores > 0

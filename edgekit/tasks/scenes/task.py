@@ -86,7 +86,7 @@ class SceneTask(Task):
         for source, scene in progress.track("Running", listed, len(listed)):
             graph = interface.find(engine.run, *interface.given(scene, interface.modes[-1]))
             graph = graph.best(shown.top, shown.min_score)
-            text = "".join(f"\n  {triplet}" for triplet in graph) or "no triplets"
+            text = "; ".join(map(str, graph)) or "no triplets"
             fields = {"triplets": list(map(asdict, graph))}
             yield Result(source, _arrays(graph), text, fields, partial(graph.draw, scene.picture))
 

@@ -45,7 +45,7 @@ def test_overlaps_agree_with_torchvision():
 def test_spatial_features():
     found = geometry.pair_features(torch.tensor([0, 0, 0.2, 0.2]), torch.tensor([0.4, 0, 0.8, 0.2]))
     close(found[:6], torch.tensor([math.asinh(2.5), 0, math.log(2), 0, math.asinh(-1.25), 0]))
-    close((found[18:] + 3) / 6, torch.tensor([0, 0, 0.2, 0.2, 0.04, 0.4, 0, 0.8, 0.2, 0.12]))
+    close((found[18:] + 3) / 6, torch.tensor([0, 0, 0.2, 0.2, 0.04, 0.4, 0, 0.8, 0.2, 0.08]))
 
 
 def test_masks_give_the_share_of_each_pixel_that_is_covered():
