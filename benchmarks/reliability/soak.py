@@ -8,6 +8,7 @@ Growth is measured from the end of the first tenth, by which time allocators hav
 import mmap
 import sys
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ from tests.support.graphs import int8_classifier
 
 CALLERS = 4
 MOST_GROWTH_KIB = 1024
-"""A leak of 2 bytes in each call, or about 1 KiB in each load, would pass it."""
+"""A leak of 2 bytes in each call, or 2 KiB in each load, would exceed it."""
 _INPUTS = 16
 
 
@@ -55,9 +56,10 @@ def _answers(engine: edgekit.Engine) -> list[tuple[np.ndarray, bytes]]:
 
 def calls(path: Path, backend: str, threads: int, count: int) -> Counter[str]:
     with edgekit.load(path, backend, threads) as engine, ThreadPoolExecutor(CALLERS) as pool:
-        answers = _answers(engine)
+        answers, start = _answers(engine), threading.Barrier(CALLERS)
 
         def call(caller: int, times: int) -> int:
+            start.wait()
             out = np.empty(engine.outputs[0].usual_shape, np.float32) if caller % 2 else None
             own = answers[caller::CALLERS]
             cases = (own[turn % len(own)] for turn in range(times))

@@ -10,7 +10,7 @@ from onnx_ir.passes import common as passes
 
 from edgekit.errors import ModelError
 from edgekit.graph.layers import weight_layers
-from edgekit.graph.nodes import constant, derived_node, name_of, optional_operand
+from edgekit.graph.nodes import constant, optional_operand, output_by_copy
 from edgekit.graph.validity import form_problem, has_external_weights
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -59,10 +59,7 @@ def _settle_weights(graph: ir.Graph) -> None:
         assert value.const_value is not None
         value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape)
         if value.is_graph_output():
-            copy = derived_node("Identity", [value], name_of(value))
-            value.name = f"{value.name}::stored"
-            graph.append(copy)
-            graph.outputs[graph.outputs.index(value)] = copy.outputs[0]
+            output_by_copy(graph, value)
 
 
 def serialize(model: ir.Model) -> bytes:

@@ -93,7 +93,7 @@ def as_layer(node: ir.Node) -> Layer | None:
     if not is_op(node, "Conv", "Gemm", "MatMul"):
         return None
     weight = _stored_weight(operand(node, 1))
-    if weight is None or (node.op_type != "Conv" and weight.ndim != 2):
+    if weight is None or not weight.size or (weight.ndim < 3 if node.op_type == "Conv" else weight.ndim != 2):
         return None
     return Layer(node, weight)
 

@@ -87,3 +87,11 @@ def derived_node(op_type: str, inputs: list[ir.Value], name: str, **attributes: 
     if inputs[0].dtype is not None:
         output.dtype = inputs[0].dtype
     return node
+
+
+def output_by_copy(graph: ir.Graph, value: ir.Value) -> None:
+    """Lets an Identity node take the value's name, and its place among the outputs."""
+    copy = derived_node("Identity", [value], name_of(value))
+    value.name, copy.name = f"{value.name}::original", f"{value.name}::copy"
+    graph.append(copy)
+    graph.outputs[graph.outputs.index(value)] = copy.outputs[0]

@@ -52,6 +52,8 @@ def _node_problem(node: onnx.NodeProto, opset: int) -> str | None:
             attribute.s.decode()
     except (checker.ValidationError, UnicodeDecodeError) as error:
         return f"{node.op_type} node {node.name!r}: {str(error).strip().splitlines()[0]}"
+    if any(abs(attribute.i) >= 2**31 for attribute in node.attribute if attribute.name == "axis"):
+        return f"{node.op_type} node {node.name!r} has an absurd axis"  # Inference would drop its high bits.
     # Inferring its shapes would abort ONNX Runtime.
     counts = [attribute.i for attribute in node.attribute if attribute.name == "num_outputs"]
     if counts and counts != [len(node.output)]:

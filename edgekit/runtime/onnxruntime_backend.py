@@ -19,7 +19,7 @@ from edgekit.runtime.arguments import copy_into
 from edgekit.runtime.cache import Cache
 from edgekit.runtime.session import Placement
 
-REWRITE_VERSION = 3
+REWRITE_VERSION = 4
 """Part of the cache key. Raise it when `onnxruntime_rewrite` changes what it writes."""
 
 FATAL_ONLY = 4  # Errors arrive as exceptions, and would otherwise be printed too.

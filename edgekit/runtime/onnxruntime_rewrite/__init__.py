@@ -16,6 +16,7 @@ from onnx_ir.passes import common as passes
 
 from edgekit.graph.io import read_model, serialize
 from edgekit.graph.layers import weight_layers
+from edgekit.graph.nodes import output_by_copy
 from edgekit.runtime.onnxruntime_rewrite.activations import unsign_dequantize, unsign_quantize
 from edgekit.runtime.onnxruntime_rewrite.fusion import CONTRIB, fuse_convolution, fuse_matrix_product
 from edgekit.runtime.onnxruntime_rewrite.weights import settle_weight
@@ -39,5 +40,9 @@ def rewrite_bytes(stored: bytes) -> bytes | None:
     for layer in weight_layers(model.graph):
         settle_weight(layer)
     passes.RemoveUnusedNodesPass()(model)
+    for value in list(model.graph.outputs):
+        # ONNX Runtime moves a Q back across a Transpose without looking whether it passes an output.
+        if value.producer() and value.consumers():
+            output_by_copy(model.graph, value)
     passes.NameFixPass()(model)
     return serialize(model)

@@ -141,9 +141,12 @@ def _trace(lowering: Lowering, value: ir.Value) -> _Trace:
     shape, factor = lowering.shape(value), 1.0
     positions = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
     for node, output in reversed(chain):
-        if is_op(node, "Transpose", "Gather", "Slice", "Split"):
-            positions = moved(lowering, node, output, positions)
-        positions = positions.reshape(lowering.shape(output))
+        try:
+            if is_op(node, "Transpose", "Gather", "Slice", "Split"):
+                positions = moved(lowering, node, output, positions)
+            positions = positions.reshape(lowering.shape(output))
+        except (IndexError, TypeError, ValueError) as error:  # No rule has vouched for these nodes.
+            raise UnsupportedError(_NOT_ATTENTION) from error
         if is_op(node, "Mul", "Div"):
             number = float(np.asarray(constant(operand(node, 1))).item())
             factor *= number if is_op(node, "Mul") else 1 / number
