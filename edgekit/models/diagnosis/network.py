@@ -67,7 +67,7 @@ class Diaformer(nn.Module):
         places = torch.cat([diagnosing, asking])
         tokens = functional.embedding(codes, self.embeddings())
         encoded = self.encode(tokens, mask, lambda every: every.flatten(0, 1).index_select(0, places))
-        first, second = encoded.split([len(diagnosing), len(asking)])
+        first, second = torch.split(encoded, [len(diagnosing), len(asking)])
         return self.diagnose(first), functional.linear(self.ask(second), self.questions, self.ask_bias)
 
     def sparse_weights(self) -> list[str]:

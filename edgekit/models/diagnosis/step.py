@@ -25,7 +25,7 @@ class Step(nn.Module):
         super().__init__()
         symptoms, width = network.denied.shape
         self.network = network
-        self.questions = nn.utils.skip_init(nn.Linear, width, symptoms + 1)
+        self.questions = nn.utils.skip_init(nn.Linear, width, symptoms + 1)  # type: ignore[no-untyped-call]
         self.questions.load_state_dict({"weight": network.questions, "bias": network.ask_bias})
         self.register_buffer("embeddings", network.embeddings())
         self.register_buffer("specials", torch.tensor([special_codes(symptoms)], dtype=torch.int32))
