@@ -176,5 +176,5 @@ def quantise(lowering: Lowering, node: ir.Node) -> Tensor:
 
 
 def dequantise(lowering: Lowering, node: ir.Node) -> Tensor:
-    tensor = lowering.tensors[operand(node, 0)]
-    return Tensor(tensor.view, tensor.expression.scaled(_scale(node)))
+    scale, tensor = _scale(node), lowering.tensors[operand(node, 0)]
+    return Tensor(tensor.view, tensor.expression.scaled(scale))

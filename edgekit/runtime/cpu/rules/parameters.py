@@ -66,6 +66,7 @@ def slices_of(node: ir.Node) -> dict[int, slice] | None:
         starts is None
         or ends is None
         or axes is None
+        or not (starts.shape == ends.shape == axes.shape == (axes.size,))
         or (values[3] is not None and (steps is None or (steps != 1).any()))
     ):
         return None

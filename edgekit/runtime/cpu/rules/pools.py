@@ -59,7 +59,7 @@ def _sums(
 
 def mean(lowering: Lowering, node: ir.Node) -> Tensor:
     rank, given = len(lowering.shape(operand(node, 0))), constant(optional_operand(node, 1))
-    axes = attribute(node, "axes", []) if given is None else given.tolist()
+    axes = attribute(node, "axes", []) if given is None else given.ravel().tolist()
     axes = sorted(axis % rank for axis in axes)
     if rank == 4 and axes == [1] and attribute(node, "keepdims", 1):
         return _channel_mean(lowering, node)

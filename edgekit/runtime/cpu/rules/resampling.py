@@ -65,7 +65,7 @@ def _source_places(node: ir.Node, before: int, after: int, factor: np.float32) -
 def pad(lowering: Lowering, node: ir.Node) -> Tensor:
     before, view = lowering.shape(operand(node, 0)), View(lowering.shape(node.outputs[0]), planar=True)
     amounts = constant(optional_operand(node, 1))
-    if amounts is not None and not amounts.any():
+    if amounts is not None and not amounts.any() and operand(node, 0) in lowering.tensors:
         return views.reshape(lowering, node)
     if attribute(node, "mode", "constant") == "constant":
         return _pad_with_constant(lowering, node, pads_of(node, before), view)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edgekit.graph.nodes import attribute, operand
 from edgekit.runtime.cpu.lowering import Lowering
-from edgekit.runtime.cpu.operations import Buffer
+from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
 from edgekit.runtime.cpu.rules import moves
 from edgekit.runtime.cpu.tensor import Tensor, View
 
@@ -24,6 +24,8 @@ def reshape(lowering: Lowering, node: ir.Node) -> Tensor:
 def transpose(lowering: Lowering, node: ir.Node) -> Tensor:
     old = lowering.tensors[operand(node, 0)].view
     order = list(attribute(node, "perm", range(len(old.shape) - 1, -1, -1)))
+    if sorted(order) != list(range(len(old.shape))):
+        raise UnsupportedError("its order does not name each axis once")
     position = order.index(old.channel_axis)
     pixel_axes = order[:position] + order[position + 1 :]
     if pixel_axes != sorted(pixel_axes) or position not in (1, len(order) - 1):
