@@ -1,43 +1,37 @@
 """From a camera frame to boxes in that frame's own pixels."""
 
-from os import PathLike
-
 import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing
 from edgekit.data.preprocessing import ColorOrder, Picture, as_image, placement
 from edgekit.errors import ModelError
-from edgekit.runtime import Engine, load
 from edgekit.tasks.box_formats import MAX_OVERLAP, decode
 from edgekit.tasks.boxes import Detections
+from edgekit.tasks.holder import EngineHolder, Model
 
 MIN_SCORE = 0.25
 
 
-class Detector:
+class Detector(EngineHolder):
     """Any thread may call it."""
 
     def __init__(
         self,
-        bundle: "Engine | str | PathLike[str]",
+        bundle: Model,
         *,
         min_score: float = MIN_SCORE,
         max_overlap: float = MAX_OVERLAP,
     ) -> None:
-        """Give an engine to choose its backend and threads. `close` closes it either way."""
         if not (0 <= min_score <= 1 and 0 <= max_overlap <= 1):
             raise ValueError(
                 f"min_score and max_overlap go from 0 to 1, and are {min_score} and {max_overlap}"
             )
-        self.engine = bundle if isinstance(bundle, Engine) else load(bundle)
-        manifest = self.engine.manifest
-        if manifest.box_format is None or manifest.preprocessing is None:
-            if self.engine is not bundle:
-                self.close()
-            raise ModelError(
-                f"{manifest.source} does not say how to read its boxes; export it with --detector"
-            )
+        with self._opening(bundle) as manifest:
+            if manifest.box_format is None or manifest.preprocessing is None:
+                raise ModelError(
+                    f"{manifest.source} does not say how to read its boxes; export it with --detector"
+                )
         self.class_names = manifest.class_names
         self._format, self._steps = manifest.box_format, manifest.preprocessing
         self._min_score, self._max_overlap = min_score, max_overlap
@@ -49,15 +43,6 @@ class Detector:
         outputs = list(self.engine.run({spec.name: batch}).values())
         found = decode(self._format, outputs, self._steps, self._min_score, self._max_overlap)
         return Detections(in_frame(found.boxes, image.size, self._steps), found.scores, found.classes)
-
-    def close(self) -> None:
-        self.engine.close()
-
-    def __enter__(self) -> "Detector":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def in_frame(boxes: Array, frame_size: tuple[int, int], steps: Preprocessing) -> Array:

@@ -1,7 +1,6 @@
 """Running a model whose outputs feed its next call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import TensorSpec
 from edgekit.errors import InputError, ModelError
-from edgekit.runtime import Engine, load
 from edgekit.runtime.arguments import wrong_count
+from edgekit.tasks.holder import EngineHolder, Model
 
 
 class Carrier:
@@ -36,19 +35,13 @@ class Carrier:
         return outputs
 
 
-class Recurrent:
+class Recurrent(EngineHolder):
     """One stream of calls. Several streams may share an engine, each with a `Recurrent` of its own."""
 
-    def __init__(self, bundle: "Engine | str | PathLike[str]") -> None:
-        """Give an engine to choose its backend and threads. `close` closes it either way."""
-        self.engine = bundle if isinstance(bundle, Engine) else load(bundle)
-        feeds = self.engine.manifest.state
-        if not feeds:
-            if self.engine is not bundle:
-                self.close()
-            raise ModelError(
-                f"{self.engine.manifest.source} has no state; export it with --state INPUT=OUTPUT"
-            )
+    def __init__(self, bundle: Model) -> None:
+        with self._opening(bundle) as manifest:
+            if not (feeds := manifest.state):
+                raise ModelError(f"{manifest.source} has no state; export it with --state INPUT=OUTPUT")
         self.inputs = tuple(spec for spec in self.engine.inputs if spec.name not in feeds)
         self.outputs = tuple(spec for spec in self.engine.outputs if spec.name not in feeds.values())
         self._carrier = Carrier(self._run_if_finite, self.engine.inputs, feeds)
@@ -69,15 +62,6 @@ class Recurrent:
 
     def reset(self) -> None:
         self._carrier.reset()
-
-    def close(self) -> None:
-        self.engine.close()
-
-    def __enter__(self) -> "Recurrent":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _run_if_finite(self, inputs: dict[str, Array]) -> dict[str, Array]:
         outputs = self.engine.run(inputs)

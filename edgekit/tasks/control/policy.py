@@ -1,7 +1,6 @@
 """An observation in, an action out."""
 
 import math
-from os import PathLike
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +9,7 @@ from edgekit.arrays import Array
 from edgekit.bundle import Manifest
 from edgekit.bundle.record import Record
 from edgekit.errors import InputError, ModelError
-from edgekit.runtime import Engine, load
+from edgekit.tasks.holder import EngineHolder, Model
 from edgekit.tasks.task import settings_of
 
 TASK = "control"
@@ -40,19 +39,13 @@ def policy_sizes(manifest: Manifest) -> tuple[int, int]:
     return specs[0].usual_shape[1], specs[1].usual_shape[1]
 
 
-class Policy:
+class Policy(EngineHolder):
     """A model from `edgekit train control`. It has no state, so any thread may call it."""
 
-    def __init__(self, bundle: "Engine | str | PathLike[str]") -> None:
-        """Give an engine to choose its backend. `close` closes it either way."""
+    def __init__(self, bundle: Model) -> None:
         # Waking a second thread takes longer than the whole network.
-        self.engine = bundle if isinstance(bundle, Engine) else load(bundle, threads=1)
-        try:
-            self.observation_size, self.action_size = policy_sizes(self.engine.manifest)
-        except ModelError:
-            if self.engine is not bundle:
-                self.close()
-            raise
+        with self._opening(bundle, threads=1) as manifest:
+            self.observation_size, self.action_size = policy_sizes(manifest)
 
     def __call__(self, observation: ArrayLike) -> Array:
         """Both are flat and in the environment's own units. The action is float32, and within its range."""
@@ -66,12 +59,3 @@ class Policy:
             raise InputError("the observation holds NaN, infinity or a huge value; check the sensors")
         action: Array = self.engine(values.astype(np.float32)[None])[0]
         return action
-
-    def close(self) -> None:
-        self.engine.close()
-
-    def __enter__(self) -> "Policy":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -7,12 +7,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.errors import DataError, EdgekitError
+from edgekit.errors import DataError, EdgekitError, install_line
 
 Act: TypeAlias = Callable[[Array], Array]
 FrictionOf: TypeAlias = Literal["contacts", "joints"]
 
-_INSTALL = 'in a clone of edgekit, run pip install ".[control]"'
 _STEPS_IF_UNLIMITED = 1000
 
 
@@ -103,11 +102,15 @@ def _make(name: str) -> Any:
     try:
         import gymnasium
     except ImportError as error:
-        raise EdgekitError(f"simulating needs gymnasium, which is not installed; {_INSTALL}") from error
+        raise EdgekitError(
+            f"simulating needs gymnasium, which is not installed; {install_line('control')}"
+        ) from error
     try:
         environment: Any = gymnasium.make(name, disable_env_checker=True)
     except gymnasium.error.DependencyNotInstalled as error:
-        raise EdgekitError(f"{name} needs a missing package ({error}); for MuJoCo, {_INSTALL}") from error
+        raise EdgekitError(
+            f"{name} needs a missing package ({error}); for MuJoCo, {install_line('control')}"
+        ) from error
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise DataError(
             f"cannot make the Gymnasium environment {name!r} ({error}); "

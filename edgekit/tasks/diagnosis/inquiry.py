@@ -1,16 +1,16 @@
 """Asking a patient one question at a time."""
 
 from collections.abc import Mapping
-from os import PathLike
 
 import numpy as np
 from pydantic import ValidationError
 
 from edgekit.bundle.record import first_problem
-from edgekit.errors import InputError, ModelError
-from edgekit.runtime import Engine, load
+from edgekit.errors import InputError
+from edgekit.runtime import Engine
 from edgekit.tasks.diagnosis.dialogue import Belief, Dialogue, Limits, as_rows, beliefs
 from edgekit.tasks.diagnosis.vocabulary import TASK, Vocabulary
+from edgekit.tasks.holder import EngineHolder, Model
 from edgekit.tasks.task import settings_of
 
 
@@ -67,11 +67,11 @@ class Inquiry:
         return self._belief
 
 
-class Diagnoser:
+class Diagnoser(EngineHolder):
     """A research benchmark, not for clinical use. Any number of inquiries may be open at once."""
 
-    def __init__(self, bundle: "Engine | str | PathLike[str]", **limits: float) -> None:
-        """Takes the fields of `Limits`. `close` closes the engine, even one that you gave."""
+    def __init__(self, bundle: Model, **limits: float) -> None:
+        """Takes the fields of `Limits`."""
         if unknown := sorted(limits.keys() - Limits.model_fields.keys()):
             raise InputError(
                 f"there is no limit {unknown[0]!r}; choose from {', '.join(Limits.model_fields)}"
@@ -80,27 +80,13 @@ class Diagnoser:
             self._limits = Limits.model_validate(limits)
         except ValidationError as error:
             raise InputError(first_problem(error)) from error
-        self.engine = bundle if isinstance(bundle, Engine) else load(bundle)
-        try:
-            self._vocabulary = settings_of(self.engine.manifest, TASK, Vocabulary)
-        except ModelError:
-            if self.engine is not bundle:
-                self.close()
-            raise
+        with self._opening(bundle) as manifest:
+            self._vocabulary = settings_of(manifest, TASK, Vocabulary)
         self.symptoms, self.diseases = self._vocabulary.symptoms, self._vocabulary.diseases
 
     def begin(self, volunteered: Mapping[str, bool]) -> Inquiry:
         """From what the patient says unasked: each symptom is present (True) or denied (False)."""
         return Inquiry(self.engine, self._vocabulary, volunteered, self._limits)
-
-    def close(self) -> None:
-        self.engine.close()
-
-    def __enter__(self) -> "Diagnoser":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _is_bool(value: object) -> bool:

@@ -1,39 +1,30 @@
 """From a camera frame to (subject, predicate, object) triplets."""
 
 from collections.abc import Sequence
-from os import PathLike
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edgekit.arrays import Array
 from edgekit.data.preprocessing import ColorOrder, Picture, as_image
-from edgekit.errors import InputError, ModelError
-from edgekit.runtime import Engine, load
+from edgekit.errors import InputError
+from edgekit.tasks.holder import EngineHolder, Model
 from edgekit.tasks.scenes.graph import SceneGraph
 from edgekit.tasks.scenes.interface import Interface
 
 TOP, MIN_SCORE = 20, 0.02
 
 
-class SceneGrapher:
+class SceneGrapher(EngineHolder):
     """Any thread may call it."""
 
-    def __init__(
-        self, bundle: "Engine | str | PathLike[str]", *, top: int = TOP, min_score: float = MIN_SCORE
-    ) -> None:
-        """Give an engine to choose its backend and threads. `close` closes it either way."""
+    def __init__(self, bundle: Model, *, top: int = TOP, min_score: float = MIN_SCORE) -> None:
         if top < 1 or not 0 <= min_score <= 1:
             raise ValueError(
                 f"top is at least 1 and min_score from 0 to 1, and they are {top} and {min_score}"
             )
-        self.engine = bundle if isinstance(bundle, Engine) else load(bundle)
-        try:
-            self._interface = Interface.of(self.engine.manifest)
-        except ModelError:
-            if self.engine is not bundle:
-                self.close()
-            raise
+        with self._opening(bundle) as manifest:
+            self._interface = Interface.of(manifest)
         self.vocabulary = self._interface.vocabulary
         self._top, self._min_score = top, min_score
 
@@ -91,12 +82,3 @@ class SceneGrapher:
                 f"the model has no object {strange[0]!r}; give a name or index from its vocabulary"
             )
         return np.array([known[label] for label in labels], np.int32)
-
-    def close(self) -> None:
-        self.engine.close()
-
-    def __enter__(self) -> "SceneGrapher":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
