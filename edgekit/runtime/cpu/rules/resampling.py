@@ -41,7 +41,10 @@ def resize(lowering: Lowering, node: ir.Node) -> Tensor:
         factors = np.array(after, np.float32) / np.array(before, np.float32)
     places = [_source_places(node, before[axis], after[axis], factors[axis]) for axis in (2, 3)]
     if mode == "nearest":
-        places = list(map(_ROUNDINGS[attribute(node, "nearest_mode", "round_prefer_floor")], places))
+        rounding = _ROUNDINGS.get(attribute(node, "nearest_mode", "round_prefer_floor"))
+        if rounding is None:
+            raise UnsupportedError("its rounding is unknown")
+        places = list(map(rounding, places))
     places = [np.clip(axis, 0, length - 1) for axis, length in zip(places, before[2:], strict=True)]
     source = lowering.stored(operand(node, 0), planar=True)
     values = _resampled(source.buffer, places, blends=mode == "linear")
