@@ -1,8 +1,8 @@
 """Crowd counting: the methods against each other, a bundle against torch, and the time for a frame.
 
 python -m benchmarks.crowd methods DATA
-python -m benchmarks.crowd engine DATA BUNDLE
-python -m benchmarks.crowd speed BUNDLE FLOAT.onnx
+python -m benchmarks.crowd engine DATA
+python -m benchmarks.crowd speed BUNDLE
 """
 
 import shutil
@@ -20,7 +20,7 @@ import edgekit
 from benchmarks.machine import describe
 from edgekit.arrays import Array
 from edgekit.data import read_image
-from edgekit.models.crowd.presets import preset_named
+from edgekit.models.crowd.presets import Preset, preset_named
 from edgekit.models.crowd.training import TrainedCounter, train_crowd
 from edgekit.profiling.timer import time_calls
 from edgekit.tasks.crowd import CrowdCounter
@@ -46,11 +46,7 @@ def methods(data: Data, seeds: Annotated[int, typer.Option(min=2)] = 3, work: Wo
     scenes, found = labelled_scenes(data, "test"), {method: [] for method in METHODS}
     for seed in range(seeds):
         for method in METHODS:
-            saved = work / f"{method}-{seed}.npy"
-            if not saved.exists():
-                with CrowdCounter(trained(data, work, method, seed).graph) as counter:
-                    np.save(saved, [counter(scene.path).count for scene in scenes])
-            found[method].append(np.load(saved))
+            found[method].append(dense_counts(data, work, method, seed))
 
     known = labelled_scenes(data, "train")
     guesses = [np.mean([len(k.heads) for k in known if k.domain == scene.domain]) for scene in scenes]
@@ -64,16 +60,27 @@ def methods(data: Data, seeds: Annotated[int, typer.Option(min=2)] = 3, work: Wo
             print(f"  {method:6}MAE {mean_of(own)}, by seed {own.mean(1).round(1)}, RMSE {rmse:.1f}{change}")
 
 
-def trained(data: Path, work: Path, method: str, seed: int) -> TrainedCounter:
+def trained(data: Path, work: Path, name: str, preset: Preset) -> TrainedCounter:
+    """Takes over the stages that are the same computation as in InVA's dense run."""
     work.mkdir(parents=True, exist_ok=True)
-    output, shared = work / f"{method}-{seed}.onnx", work / f"inva-{seed}.ckpt"
-    if method == "va" and shared.exists():
-        shutil.copy(shared, output.with_suffix(".ckpt"))  # Their first stages are the same computation.
+    for suffix in {"joint": [], "va": [".ckpt"], "inva": [".ckpt", ".second.ckpt"]}[preset.method]:
+        shared, own = work / f"inva-{preset.schedule.seed}{suffix}", work / f"{name}{suffix}"
+        if shared.exists() and not own.exists():
+            shutil.copy(shared, own)
     started = time.process_time()
-    result = train_crowd(data, output, preset_named("edge", seed=seed, method=method), device="cpu")
+    result = train_crowd(data, work / f"{name}.onnx", preset, device="cpu")
     groups, spent = list(map(dict, result.groups)), time.process_time() - started
-    print(f"{output.stem}: {spent:.0f} CPU s, held-out {result.outcome.scores}, groups {groups}", flush=True)
+    print(f"{name}: {spent:.0f} CPU s, gain {result.fitted.network.gain:.2f}, groups {groups}", flush=True)
     return result
+
+
+def dense_counts(data: Path, work: Path, method: str, seed: int) -> Array:
+    saved = work / f"{method}-{seed}.npy"
+    if not saved.exists():
+        preset = preset_named("edge", seed=seed, method=method, sparse_share=0)
+        with CrowdCounter(trained(data, work, saved.stem, preset).graph) as counter:
+            np.save(saved, [counter(scene.path).count for scene in labelled_scenes(data, "test")])
+    return np.load(saved)
 
 
 def mean_of(values: Array) -> str:
@@ -86,32 +93,36 @@ def mean_of(values: Array) -> str:
 
 
 @app.command()
-def engine(data: Data, bundle: Path, work: Work = WORK) -> None:
-    """Test MAE of a bundle that was made from WORK/inva-0.onnx, against that network in torch's float32."""
-    network, scenes = trained(data, work, "inva", 0).fitted.network, labelled_scenes(data, "test")
+def engine(data: Data, work: Work = WORK) -> None:
+    """Test MAE of the default run: before it is pruned, in torch's float32, and as WORK/crowd.edgekit."""
+    scenes, dense = labelled_scenes(data, "test"), dense_counts(data, work, "inva", 0)
+    result, bundle = trained(data, work, "crowd", preset_named("edge")), work / "crowd.edgekit"
+    if not bundle.exists():
+        started = time.process_time()
+        report = edgekit.export_model(result.graph, bundle, calib=data, sparse24=True, target="cpu")
+        print(f"Export: {time.process_time() - started:.0f} CPU s; the gate's drop is {report.accuracy.drop}")
 
     @torch.no_grad()
     def in_torch(inputs: dict[str, Array]) -> dict[str, Array]:
-        return {"density": network(torch.from_numpy(inputs["image"])).numpy()}
+        return {"density": result.fitted.network(torch.from_numpy(inputs["image"])).numpy()}
 
     with CrowdCounter(bundle) as counter:
-        manifest = counter.engine.manifest
-        ours = Counts.of(scenes, [counter(scene.path).count for scene in scenes])
+        manifest, ours = counter.engine.manifest, [counter(scene.path).count for scene in scenes]
         print(f"{manifest.sparse_share:.0%} 2:4, on {counter.engine.backend}")
-    found = [find_crowd(in_torch, read_image(scene.path), *crowd_input(manifest)).count for scene in scenes]
-    for domain, source in Counts.of(scenes, found).by_domain().items():
-        judged, parts = ours.by_domain()[domain], subsets(len(source.truth))
-        rise = with_interval([100 * (judged.select(at).mae() / source.select(at).mae() - 1) for at in parts])
-        gap = np.abs(judged.found - source.found).mean() / source.found.mean()
-        print(
-            f"{domain}: torch {source.mae():.2f}, engine {judged.mae():.2f}, % {rise}; counts {gap:.1%} apart"
-        )
+    torchs = [find_crowd(in_torch, read_image(scene.path), *crowd_input(manifest)).count for scene in scenes]
+    for domain, judged in Counts.of(scenes, ours).by_domain().items():
+        print(f"{domain}: the engine's MAE is {judged.estimates()['mae']}")
+        for title, found in {"torch": torchs, "before pruning": dense}.items():
+            source, parts = Counts.of(scenes, found).by_domain()[domain], subsets(len(judged.truth))
+            rise = [100 * (judged.select(at).mae() / source.select(at).mae() - 1) for at in parts]
+            print(f"  {title}: {source.mae():.2f}; the engine's is higher by {with_interval(rise)} %")
 
 
 @app.command()
-def speed(bundle: Path, source: Path, threads: int = 2, seconds: float = 1.0) -> None:
+def speed(bundle: Path, threads: int = 2, seconds: float = 1.0) -> None:
     """`CrowdCounter` from a BGR frame to its count, beside the float model in ONNX Runtime."""
     print(f"{describe()}, {threads} thread(s); p50 in ms")
+    source = bundle.with_suffix(".onnx")
     with edgekit.load(bundle, "cpu", threads) as ours, edgekit.load(source, "onnxruntime", threads) as peer:
         for height, width, least_scale in FRAMES:
             frame = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)

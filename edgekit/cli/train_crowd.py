@@ -21,6 +21,7 @@ def crowd(
     ] = "inva",
     groups: Annotated[int, typer.Option(min=1, metavar="COUNT", help="The domains that InVA finds.")] = 3,
     subdomains: Annotated[int, typer.Option(min=1, metavar="COUNT", help="In each of those.")] = 3,
+    dense: Annotated[bool, typer.Option("--dense", help="Leave out the last stage, which prunes.")] = False,
     size: SizeOption = None,
     weights: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The backbone's, in place of a download.")
@@ -47,6 +48,7 @@ def crowd(
         subdomains=subdomains,
         size=size and (size["height"], size["width"]),
         batch_size=batch_size,
+        sparse_share=0 if dense else None,
     )
     trained = train_crowd(data, output, chosen, weights=weights, device=device, progress=True)
     held_out = trained.fitted.held_out.by_domain()

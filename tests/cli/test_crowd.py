@@ -46,6 +46,9 @@ def test_from_points_to_a_sparse_bundle_that_counts(edgekit, train, monkeypatch)
     result = train("--steps", 100, "--groups", 2, "--json").json
     assert sorted(map(sorted, map(dict.items, result["groups"]))) == [[("hall", 7)], [("yard", 7)]]
 
+    layers = edgekit("inspect", "crowd.onnx", "--json").json["layers"]
+    assert [layer["sparsity"] for layer in layers].count("2:4 paired") == 1
+
     options = "--sparse24", "--calib", "data", "--max-drop", 100, "-o", "crowd.edgekit"
     assert edgekit("export", "crowd.onnx", *options).status == 0
     source, bundle = (
@@ -63,10 +66,13 @@ def test_from_points_to_a_sparse_bundle_that_counts(edgekit, train, monkeypatch)
     monkeypatch.setattr("edgekit.training.outputs.Outputs.write_graph", lambda *_: None)
     monkeypatch.setattr("edgekit.models.crowd.training.crowd_graph", lambda *_: None)
     again = train("--steps", 100, "--groups", 2, "--json").json
-    assert (again["resumed_from"], again["mae"]) == (100, result["mae"])
+    assert (again["resumed_from"], again["mae"]) == (150, result["mae"])
     assert "method was inva and is now va" in train("--steps", 100, "--method", "va").error
     for method in ("va", "joint"):
-        assert "Held-out MAE, yard" in train("--steps", 2, "--method", method, "-o", f"{method}.onnx").out
+        assert (
+            "Held-out MAE, yard"
+            in train("--steps", 2, "--dense", "--method", method, "-o", f"{method}.onnx").out
+        )
 
 
 @pytest.mark.parametrize(

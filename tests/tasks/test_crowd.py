@@ -132,6 +132,8 @@ def test_errors_by_hand():
     first = counts.by_domain()["a"]
     assert (first.mae(), first.rmse(), first.bias()) == pytest.approx((3.5, 12.5**0.5, -0.5))
     assert counts.relative_error() == pytest.approx((17.5 + 10) / 2)
+    assert counts.unbiasing_gain() == pytest.approx(2 / (39 / 40 + 0.9))
+    assert Counts(counts.domains, counts.truth, np.zeros(3)).unbiasing_gain() == 1
 
 
 def test_the_gates_points_with_labels_and_without(engine, tmp_path):
@@ -145,6 +147,14 @@ def test_the_gates_points_with_labels_and_without(engine, tmp_path):
     assert drop() == pytest.approx(100 * 1 / 4, rel=1e-4)
     (tmp_path / "points.json").unlink()
     assert drop() == pytest.approx(100 * 1 / 20, rel=1e-4)
+
+
+def test_export_takes_few_pictures_and_leaves_no_domain_out(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr("edgekit.tasks.crowd.task._MOST_SCENES", 5)
+    save_crowds(tmp_path / "large", [1] * 20)
+    save_crowds(tmp_path / "small", [1] * 2)
+    sources = task_of(engine.manifest).samples(tmp_path, engine.run).sources
+    assert sorted(Path(source).parts[-3] for source in sources) == ["large"] * 3 + ["small"] * 2
 
 
 def test_the_manuals_examples_run_without_torch(tmp_path):

@@ -46,7 +46,8 @@ class VariationalAttention(nn.Module):
         colours = functional.avg_pool2d(image, image.shape[-1] // features.shape[-1])
         unlikeness = (colours - self.bar_colour).abs().mean(1, keepdim=True)
         is_picture = (unlikeness / _ROUNDING - 1).clamp(_LEAST_WEIGHT, 1.0)
-        pooled = (_mean(features * is_picture) / _mean(is_picture)).flatten(1)
+        pooled = (features * is_picture).mean((2, 3), keepdim=True) / is_picture.mean((2, 3), keepdim=True)
+        pooled = pooled.flatten(1)
         mean, log_variance = self.mean(pooled).float(), self.log_variance(pooled).float()
         value = mean + (log_variance / 2).exp() * torch.randn_like(mean) if self.training else mean
         return Code(mean, log_variance, value)
@@ -57,10 +58,6 @@ class VariationalAttention(nn.Module):
     def forward(self, features: Tensor, image: Tensor) -> tuple[Tensor, Code]:
         code = self.encode(features, image)
         return features * self.attention(code)[:, :, None, None], code
-
-
-def _mean(features: Tensor) -> Tensor:
-    return functional.adaptive_avg_pool2d(features, 1)
 
 
 class PriorLosses(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
+from edgekit.graph.sparsity import GROUP
 from edgekit.models.crowd.attention import Code, VariationalAttention
 
 _DILATIONS = (2, 4, 6, 8)
@@ -33,6 +34,8 @@ class CrowdNetwork(nn.Module, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.attention: VariationalAttention | None = None
+        self.gain = 1.0
+        """Of the finished network's counts."""
 
     @abstractmethod
     def features(self, image: Tensor) -> Tensor: ...
@@ -44,6 +47,13 @@ class CrowdNetwork(nn.Module, ABC):
     def misfit(self, density: Tensor, truth: Tensor) -> Tensor:
         """The negative log-likelihood of each cell, less a constant."""
 
+    def prunable_weights(self) -> list[str]:
+        return [
+            f"{name}.weight"
+            for name, layer in self.named_modules()
+            if isinstance(layer, nn.Conv2d) and layer.in_channels % GROUP == layer.out_channels % 2 == 0
+        ]
+
     def predict(self, image: Tensor) -> tuple[Tensor, Code | None]:
         features, code = self.features(image), None
         if self.attention is not None:
@@ -51,4 +61,4 @@ class CrowdNetwork(nn.Module, ABC):
         return self.density(features), code
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.predict(image)[0]
+        return self.gain * self.predict(image)[0]

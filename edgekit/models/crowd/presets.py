@@ -23,7 +23,7 @@ class Preset:
     """Its name in timm."""
     network: Callable[[Any], CrowdNetwork]
     schedule: Schedule
-    """Of both stages together. The rate cools down in the second."""
+    """Of the two dense stages together. The rate cools down in the second."""
     size: tuple[int, int]
     """The input's height and width."""
     side: int
@@ -31,6 +31,8 @@ class Preset:
     batch_size: int
     prior_weight: float
     """Makes the prior's terms about a tenth of the likelihood's."""
+    sparse_share: float = 0.0
+    """The steps of a last stage, which makes the convolutions 2:4, against those of the schedule."""
     method: Method = "inva"
     groups: int = 3
     subdomains: int = 3
@@ -57,6 +59,7 @@ PRESETS = {
         side=192,
         batch_size=4,
         prior_weight=0.1,
+        sparse_share=0.5,
     ),
     "reference": Preset(
         "hrnet_w40.ms_in1k",

@@ -1,7 +1,10 @@
-"""Training a counter in two equal stages. Between them, InVA replaces the domains with its own."""
+"""Training a counter: two equal stages, between which InVA finds its own domains, and one that prunes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +27,9 @@ from edgekit.training.loop import has_bfloat16
 
 _IMAGE = TensorSpec(name="image", dtype="float32", shape=None)
 _SEPARATION_WEIGHT = 10
+_MOST_FOR_GAIN = 128
+_SEEDS = 2**32
+"""Beyond any seed of the command, so that no stage repeats the batches of another run."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Fitted:
     """On the CPU."""
     outcome: Outcome
     groups: Array
-    """Of each training picture, in the second stage."""
+    """Of each training picture, after the first stage."""
     held_out: Counts
 
 
@@ -49,28 +55,37 @@ def fit(
     schedule, half = preset.schedule, preset.schedule.steps // 2
     schedule = replace(schedule, autocast=schedule.autocast and has_bfloat16(resolve_device(device)))
     trainer = _Trainer(preset, backbone, examples, held_out, schedule.autocast)
-    second_checkpoint = checkpoint.with_suffix(".second.ckpt")
-    if not checkpoint.exists():
-        second_checkpoint.unlink(missing_ok=True)  # It would put an earlier run's weights in place of these.
+    files = [checkpoint, *(checkpoint.with_suffix(f".{stage}.ckpt") for stage in ("second", "sparse"))]
+    for earlier, later in pairwise(files):
+        if not earlier.exists():
+            later.unlink(missing_ok=True)  # It would put an earlier run's weights in place of these.
+    run = partial(train, device=device, progress=progress)
 
     # VA and InVA do not differ yet, so either may go on from this stage's checkpoint.
-    steady = replace(schedule, steps=half, cool_down=0)
-    first = train(trainer.task(), steady, checkpoint, device=device, progress=progress, title="First stage")
+    outcome = run(trainer.task(), replace(schedule, steps=half, cool_down=0), files[0], title="First stage")
     if preset.method == "inva":
         trainer.regroup(progress)
     task = trainer.task(method=preset.method, groups=preset.groups, subdomains=preset.subdomains)
-    second = train(
-        replace(task, score=lambda: 100 - trainer.count_held_out().relative_error()),
-        replace(schedule, steps=schedule.steps - half, seed=schedule.seed + 2**32),
-        second_checkpoint,
-        device=device,
-        progress=progress,
-        title="Second stage",
-    )
-    scores = {half + step: score for step, score in second.scores.items()}
-    outcome = Outcome(scores, half + second.kept_step, first.resumed_from + second.resumed_from)
-    counts = trainer.count_held_out()
+    task = replace(task, score=lambda: 100 - trainer.count(held_out).relative_error())
+    second = replace(schedule, steps=schedule.steps - half, seed=schedule.seed + _SEEDS)
+    outcome = _joined(outcome, half, run(task, second, files[1], title="Second stage"))
+    if steps := math.ceil(preset.sparse_share * schedule.steps):
+        names = [f"network.{name}" for name in trainer.network.prunable_weights()]
+        for name in names:  # A frozen layer could not make up for what it loses.
+            task.model.get_parameter(name).requires_grad_()
+        last = replace(second, steps=steps, seed=second.seed + _SEEDS, sparse_from=0, paired_masks=True)
+        pruned = run(replace(task, sparse_weights=names), last, files[2], title="2:4 stage")
+        outcome = _joined(outcome, schedule.steps, pruned)
+    # Clipped gradients give dense crops less than their due, which leaves counts low by up to a tenth.
+    few = examples[:: math.ceil(len(examples) / _MOST_FOR_GAIN)]
+    trainer.network.gain = trainer.count(few).unbiasing_gain()
+    counts = trainer.count(held_out)
     return Fitted(trainer.network.cpu(), outcome, trainer.groups, counts)
+
+
+def _joined(earlier: Outcome, steps: int, later: Outcome) -> Outcome:
+    scores = earlier.scores | {steps + step: score for step, score in later.scores.items()}
+    return Outcome(scores, steps + later.kept_step, earlier.resumed_from + later.resumed_from)
 
 
 class _Trainer:
@@ -82,7 +97,7 @@ class _Trainer:
         held_out: Sequence[Example],
         autocast: bool,
     ) -> None:
-        self._preset, self._examples, self._held_out, self._autocast = preset, examples, held_out, autocast
+        self._preset, self._examples, self._autocast = preset, examples, autocast
         self._steps, self._digest = preset.preprocessing, fingerprint([*examples, *held_out])
         self.groups: Array = np.unique([each.scene.domain for each in examples], return_inverse=True)[1]
         with torch.random.fork_rng(devices=[]):
@@ -119,13 +134,13 @@ class _Trainer:
         self._model["prior"] = MixturePrior(torch.from_numpy(centres))
 
     @torch.no_grad()
-    def count_held_out(self) -> Counts:
+    def count(self, examples: Sequence[Example]) -> Counts:
         def run(inputs: dict[str, Array]) -> dict[str, Array]:
             with self._precision():
                 return {"density": self.network(self._placed(inputs[_IMAGE.name])).float().cpu().numpy()}
 
-        found = [find_crowd(run, example.image, _IMAGE, self._steps).count for example in self._held_out]
-        return Counts.of([example.scene for example in self._held_out], found)
+        found = [find_crowd(run, example.image, _IMAGE, self._steps).count for example in examples]
+        return Counts.of([example.scene for example in examples], found)
 
     def _batch(self, random: np.random.Generator) -> list[Tensor]:
         chosen, stride = (

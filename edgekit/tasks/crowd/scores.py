@@ -44,6 +44,12 @@ class Counts:
         shares = [part.mae() / max(part.truth.mean(), 1) for part in self.by_domain().values()]
         return 100 * float(np.mean(shares))
 
+    def unbiasing_gain(self) -> float:
+        """The factor for the found counts that makes them right on average, with domains weighing alike."""
+        means = np.array([(part.truth.mean(), part.found.mean()) for part in self.by_domain().values()])
+        truth, found = (means / means[:, :1].clip(1)).sum(0)
+        return float(truth / found) if truth > 0 and found > 0 else 1.0
+
     def estimates(self) -> dict[str, Estimate]:
         parts = [self.select(positions) for positions in subsets(len(self.truth))]
         scores = Counts.mae, Counts.rmse, Counts.bias

@@ -1,5 +1,6 @@
 """Crowd counting in `edgekit eval`, `run` and `export`."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -18,12 +19,13 @@ from edgekit.runtime import Engine
 from edgekit.tasks.crowd.counter import CrowdCounter, crowd_input
 from edgekit.tasks.crowd.density import Crowd
 from edgekit.tasks.crowd.exam import AgreementExam, LabelledExam, SceneReader
-from edgekit.tasks.crowd.labels import find_scenes, labelled_scenes
+from edgekit.tasks.crowd.labels import Scene, find_scenes, labelled_scenes
 from edgekit.tasks.crowd.scores import Counts
 from edgekit.tasks.task import Exam, Report, Result, Run, Task, options_of
 
 _TITLES = {"mae": "MAE", "rmse": "RMSE", "bias": "Mean error"}
-_MOST_JUDGED = 200
+_MOST_SCENES = 128
+"""For export. A frame gives each convolution thousands of rows, and takes as long as a batch of photos."""
 
 
 class Options(Record):
@@ -34,14 +36,14 @@ class CrowdTask(Task):
     def samples(self, data: Data, run: Run) -> Dataset:
         if not isinstance(data, str | PathLike) or not Path(data).is_dir():
             return super().samples(data, run)
-        scenes = find_scenes(Path(data), "train")
+        scenes = _even_share(find_scenes(Path(data), "train"))
         return Dataset.of(SceneReader(str(data), scenes, *crowd_input(self.manifest)))
 
     def exam(self, held_out: Dataset) -> Exam:
-        held_out = held_out.shuffled().select(range(min(len(held_out), _MOST_JUDGED)))
         reader = held_out.reader
         if not isinstance(reader, SceneReader):
-            return AgreementExam(held_out, [reader.name] * len(held_out))
+            few = held_out.shuffled().select(range(min(len(held_out), _MOST_SCENES)))
+            return AgreementExam(few, [reader.name] * len(few))
         scenes = [reader.scenes[index] for index, _ in held_out.entries]
         if any(scene.heads is None for scene in scenes):
             return AgreementExam(held_out, [scene.domain for scene in scenes])
@@ -67,6 +69,15 @@ class CrowdTask(Task):
             return None
         counter, files = _counter(engine, options), [file for path in inputs for file in _pictures(path)]
         return (_result(file, counter(file)) for file in progress.track("Counting", files, len(files)))
+
+
+def _even_share(scenes: Sequence[Scene]) -> list[Scene]:
+    """Random ones from each domain in turn, so that a small domain is not left out."""
+    taken, turns = Counter[str](), []
+    for index in np.random.default_rng(0).permutation(len(scenes)).tolist():
+        taken[scenes[index].domain] += 1
+        turns.append((taken[scenes[index].domain], index))
+    return [scenes[index] for _, index in sorted(turns)[:_MOST_SCENES]]
 
 
 def _counter(engine: Engine, options: Mapping[str, str]) -> CrowdCounter:

@@ -34,8 +34,8 @@ def find_crowd(
         tile = batch[(..., *window) if steps.layout == "nchw" else (slice(None), *window)]
         (density,) = run({spec.name: np.ascontiguousarray(tile)}).values()
         stride = steps.width // density.shape[-1]
-        kept = (slice(start // stride, end // stride) for start, end in (down, across))
-        rows.setdefault(top, []).append(density[(0, 0, *kept)])
+        kept_rows, kept_columns = (slice(start // stride, end // stride) for start, end in (down, across))
+        rows.setdefault(top, []).append(density[0, 0, kept_rows, kept_columns])
 
     size, corner = placement(image.size, canvas)
     x0, y0, x1, y1 = np.divide([*corner, *np.add(corner, size)], stride).tolist()
@@ -48,8 +48,8 @@ def tiles(length: int, side: int) -> list[tuple[int, tuple[int, int]]]:
     """Along one axis: where each starts, and the part of it that counts. Seams lie mid-overlap."""
     if length == side:
         return [(0, (0, side))]
-    spare, longest_step = (length - side) // ALIGNMENT, max((side - _OVERLAP), side // 2) // ALIGNMENT
-    gaps = math.ceil(spare / max(longest_step, 1))
+    spare, longest_step = (length - side) // ALIGNMENT, max(side - _OVERLAP, side // 2) // ALIGNMENT
+    gaps = math.ceil(spare / longest_step)
     starts = [index * spare // gaps * ALIGNMENT for index in range(gaps + 1)]
     seams = [0, *((starts[index] + side + starts[index + 1]) // 2 for index in range(gaps)), length]
     return [(start, (seams[index] - start, seams[index + 1] - start)) for index, start in enumerate(starts)]
