@@ -106,6 +106,13 @@ def test_eval_and_run_by_hand(edgekit):
     assert np.load("out.npz")["count"] == pytest.approx([3, 8], 1e-4)
 
 
+def test_run_counts_inputs_that_are_ready_for_the_model(edgekit):
+    frames = [crowd(64, 96, count)[0][..., ::-1].transpose(2, 0, 1) / 255 for count in (4, 6)]
+    np.save("frames.npy", np.float32(frames))
+    results = edgekit("run", red_counter("red.edgekit"), "frames.npy", "--json", *QUICK).json["results"]
+    assert [result["count"] for result in results] == pytest.approx([4, 6], 1e-4)
+
+
 def test_the_camera_loop_logs_the_count_and_draws_the_map(edgekit):
     pytest.importorskip("av")
     Image.fromarray(crowd(64, 96, 30)[0][..., ::-1]).resize((384, 256), 0).save("a.png")

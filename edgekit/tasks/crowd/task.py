@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import numpy as np
 from PIL import Image
 from pydantic import NonNegativeFloat
 
+from edgekit.arrays import Array
 from edgekit.bundle.record import Record
-from edgekit.data import Data, Dataset
+from edgekit.data import Data, Dataset, open_inputs
 from edgekit.data.images import find_images, is_image_name
 from edgekit.errors import DataError
 from edgekit.progress import ProgressDisplay
@@ -21,7 +23,7 @@ from edgekit.tasks.crowd.density import Crowd
 from edgekit.tasks.crowd.exam import AgreementExam, LabelledExam, SceneReader
 from edgekit.tasks.crowd.labels import Scene, find_scenes, labelled_scenes
 from edgekit.tasks.crowd.scores import Counts
-from edgekit.tasks.task import Exam, Report, Result, Run, Task, options_of
+from edgekit.tasks.task import Draw, Exam, Report, Result, Run, Task, options_of
 
 _TITLES = {"mae": "MAE", "rmse": "RMSE", "bias": "Mean error"}
 _MOST_SCENES = 128
@@ -64,11 +66,14 @@ class CrowdTask(Task):
 
     def results(
         self, engine: Engine, inputs: Sequence[Path], options: Mapping[str, str], progress: ProgressDisplay
-    ) -> Iterator[Result] | None:
+    ) -> Iterator[Result]:
         if not all(path.is_dir() or is_image_name(path) for path in inputs):
-            return None
+            options_of(options, Record)
+            found = open_inputs(inputs, engine.inputs, engine.manifest.preprocessing)
+            samples = progress.track("Counting", chain.from_iterable(found), sum(map(len, found)))
+            return (_summed(sample.source, engine.run(sample.inputs)) for sample in samples)
         counter, files = _counter(engine, options), [file for path in inputs for file in _pictures(path)]
-        return (_result(file, counter(file)) for file in progress.track("Counting", files, len(files)))
+        return (_counted(file, counter(file)) for file in progress.track("Counting", files, len(files)))
 
 
 def _even_share(scenes: Sequence[Scene]) -> list[Scene]:
@@ -90,9 +95,19 @@ def _pictures(path: Path) -> list[Path]:
     raise DataError(f"{path} holds no pictures; give a folder that does")
 
 
-def _result(file: Path, crowd: Crowd) -> Result:
-    arrays, text = {"count": np.array([crowd.count], np.float32)}, f"{crowd.count:.1f} people"
-    return Result(str(file), arrays, text, {"count": crowd.count}, partial(_drawn, file, crowd))
+def _counted(file: Path, crowd: Crowd) -> Result:
+    return _result(str(file), crowd.count, {}, partial(_drawn, file, crowd))
+
+
+def _summed(source: str, outputs: dict[str, Array]) -> Result:
+    """Of a video's frame or an array, which come ready for the model."""
+    (density,) = outputs.values()
+    return _result(source, float(density.sum(dtype=np.float64)), outputs)
+
+
+def _result(source: str, count: float, arrays: dict[str, Array], draw: Draw | None = None) -> Result:
+    arrays = {"count": np.array([count], np.float32), **arrays}
+    return Result(source, arrays, f"{count:.1f} people", {"count": count}, draw)
 
 
 def _drawn(file: Path, crowd: Crowd) -> Image.Image:
