@@ -1,5 +1,7 @@
 """The samples that walk through one or more versions of a model together, in bounded memory."""
 
+import ctypes
+import platform
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
@@ -15,6 +17,7 @@ Result = TypeVar("Result")
 
 MAX_HELD_BYTES = 1536 << 20
 
+_BYTES_AT_ONCE = 256 << 20
 _RECENT_MOVES = 8
 _LEAST_SAMPLES = 8
 
@@ -61,10 +64,18 @@ class Cohort:
             moved = [stride.take(live, is_new) for stride, live in zip(strides, before, strict=True)]
             return [live for live, _ in moved], observe(position, [values for _, values in moved])
 
-        held_bytes = 0
-        for position, (lives, result) in enumerate(in_parallel(move, range(count))):
+        held_bytes, at_once = 0, max(_BYTES_AT_ONCE // max(self._recent_sample_bytes), 1)
+        for position, (lives, result) in enumerate(in_parallel(move, range(count), at_once)):
+            if position % at_once == 0:
+                _return_free_memory()
             held_bytes += sum(array.nbytes for live in lives for array in live.values())
             if held_bytes <= self._max_bytes:
                 self.held[position] = lives
             yield result
         self._recent_sample_bytes.append(held_bytes // count + 1)
+
+
+def _return_free_memory() -> None:
+    """glibc keeps the gaps between held arrays, which can come to several times what they hold."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,5 +1,6 @@
 """Running part of a graph on many samples."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -61,12 +62,15 @@ def _open(model: bytes, outputs: list[str]) -> onnxruntime.InferenceSession | No
         ) from error
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], most_ahead: int = sys.maxsize
+) -> Iterator[Result]:
     """Like `map`, on all cores. It works a few items ahead, and rests while the caller takes the results."""
     threads, remaining = default_threads(), iter(items)
     if threads == 1:
         yield from map(function, remaining)
         return
+    ahead = max(min(_ITEMS_PER_THREAD * threads, most_ahead), threads)
     with ThreadPoolExecutor(threads) as pool:
-        while batch := list(islice(remaining, _ITEMS_PER_THREAD * threads)):
+        while batch := list(islice(remaining, ahead)):
             yield from list(pool.map(function, batch))
