@@ -91,7 +91,9 @@ def prior_figures(data: Path, scenes: Sequence[Scene]) -> np.ndarray:
     """The frequency prior of the scenes that the models train on, in PredCls."""
     training = read_annotations(data)
     names = training.vocabulary
-    table = frequency_prior(count_triplets(hold_out(training.scenes)[0], names)).softmax(-1)[..., 1:].numpy()
+    table = (
+        frequency_prior(count_triplets(hold_out(training.scenes)[0], names)).log_softmax(-1)[..., 1:].numpy()
+    )
 
     def run(inputs: dict) -> dict:
         labels = inputs["labels"][0]

@@ -49,7 +49,10 @@ class Truth(NamedTuple):
 class Head(nn.Module, ABC):
     @abstractmethod
     def forward(self, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
-        """Boxes, class scores and predicate scores, as `tasks.scenes.decoding` reads them."""
+        """Boxes, class scores and the logs of predicate scores, as `tasks.scenes.decoding` reads them.
+
+        On a new engine's check inputs the scores themselves are all near 0, and one would decide the check.
+        """
 
     @abstractmethod
     def loss(self, objects: Objects, truth: Truth) -> Tensor: ...

@@ -51,7 +51,7 @@ class RelationHead(Head):
     def forward(self, objects: Objects) -> tuple[Tensor, Tensor, Tensor]:
         logits = self.logits(objects)
         chances = torch.where(objects.is_known.unsqueeze(-1), objects.chances, logits.classes.softmax(-1))
-        predicates = logits.predicates.softmax(-1)[..., 1:] * objects.is_pair.unsqueeze(-1)
+        predicates = logits.predicates.log_softmax(-1)[..., 1:] * objects.is_pair.unsqueeze(-1)
         return objects.boxes, chances * objects.scores.unsqueeze(-1), predicates
 
     def loss(self, objects: Objects, truth: Truth) -> Tensor:

@@ -117,7 +117,8 @@ class StructuredSparseRcnn(Head):
         *_, (ends, predicates) = self._refine(objects, entities, is_there)
         mask = is_there.unsqueeze(-1).float()
         scores = ends.logits.sigmoid() * torch.cat([mask, mask], 1)
-        return ends.boxes.clamp(0, 1), scores, (predicates + self.adjustment).sigmoid() * mask
+        log_chances = -nn.functional.softplus(-(predicates + self.adjustment))
+        return ends.boxes.clamp(0, 1), scores, log_chances * mask
 
     def loss(self, objects: Objects, truth: Truth) -> Tensor:
         (entities, is_there), (singles, is_single) = (

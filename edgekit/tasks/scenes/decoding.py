@@ -16,8 +16,8 @@ _SAME_OBJECT_OVERLAP = 0.5
 def decode(outputs: Mapping[str, Array], vocabulary: Vocabulary) -> SceneGraph:
     """Ranks by the product of the three scores, under the graph constraint. Boxes stay in shares.
 
-    `predicates` is [1, subject, object, predicate] from a relation head. From Structured Sparse R-CNN it is
-    [1, query, predicate], and the other outputs list every query's subject and then every query's object.
+    `predicates` holds logs: [1, subject, object, predicate] from a relation head. From Structured Sparse
+    R-CNN it is [1, query, predicate], and the other outputs list all subjects and then all objects.
     """
     boxes, classes, predicates = (outputs[name][0] for name in OUTPUTS)
     found = Detections(boxes, classes.max(1), classes.argmax(1))
@@ -26,7 +26,7 @@ def decode(outputs: Mapping[str, Array], vocabulary: Vocabulary) -> SceneGraph:
         np.indices(predicates.shape[:2]).reshape(2, -1) if is_grid else np.arange(len(found)).reshape(2, -1)
     )
     predicates = predicates.reshape(-1, predicates.shape[-1])
-    scores = found.scores[pairs].prod(0) * predicates.max(1)
+    scores = found.scores[pairs].prod(0) * np.exp(predicates.max(1))
 
     is_there = found.scores > 0
     objects, places = found.select(is_there), is_there.cumsum() - 1

@@ -14,7 +14,7 @@ A, B, C = [0, 0, 10, 10], [20, 0, 30, 10], [0, 20, 10, 30]
 
 
 def outputs(corners, objects, predicates):
-    named = {"corners": corners, "objects": objects, "predicates": predicates}
+    named = {"corners": corners, "objects": objects, "predicates": np.log(np.maximum(predicates, 1e-9))}
     return {name: np.array([values], np.float32) for name, values in named.items()}
 
 
