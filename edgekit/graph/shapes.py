@@ -24,26 +24,33 @@ def infer_shapes(model: ir.Model) -> None:
     infer = passes.ShapeInferencePass(check_type=False, strict_mode=False)
     infer(model)
     for node in model.graph:
-        if (shape := _pooled_shape(node)) is not None:
+        if (shape := _corrected_shape(node)) is not None:
             _forget_shapes_after(node)
             for value in node.outputs:
                 value.shape = shape
             infer(model)  # It keeps a stated shape that conflicts with its own.
 
 
-def _pooled_shape(node: ir.Node) -> ir.Shape | None:
-    """Before opset 22, onnx counts a last window that starts in the padding. No runtime computes that one."""
-    if not is_op(node, "MaxPool", "AveragePool", "LpPool") or not attribute(node, "ceil_mode"):
+def _corrected_shape(node: ir.Node) -> ir.Shape | None:
+    """Where onnx infers more than runtimes compute.
+
+    Before opset 22 it counts a pool's last window even if that starts in the padding. And it adds
+    `output_padding` to the result of a ConvTranspose whose size is to stay the SAME.
+    """
+    is_pool = is_op(node, "MaxPool", "AveragePool", "LpPool") and attribute(node, "ceil_mode")
+    if not (is_pool or (is_op(node, "ConvTranspose") and not attribute(node, "output_shape"))):
         return None
     source, inferred = operand(node, 0).shape, node.outputs[0].shape
-    if source is None or inferred is None or attribute(node, "auto_pad", "NOTSET") != "NOTSET":
+    rules = ("NOTSET",) if is_pool else ("SAME_UPPER", "SAME_LOWER")
+    if source is None or inferred is None or attribute(node, "auto_pad", "NOTSET") not in rules:
         return None
     sizes, strides, pads = list(inferred), attribute(node, "strides", ()), attribute(node, "pads", ())
     steps = chain(strides, repeat(1)), chain(pads, repeat(0))
     for axis, stride, before in zip(range(2, min(len(source), len(sizes))), *steps, strict=False):
         length, size = source[axis], sizes[axis]
-        if isinstance(length, int) and isinstance(size, int) and (size - 1) * stride >= length + before:
-            sizes[axis] = size - 1
+        if isinstance(length, int) and isinstance(size, int):
+            is_spare = (size - 1) * stride >= length + before
+            sizes[axis] = size - is_spare if is_pool else min(size, length * stride)
     return ir.Shape(sizes) if sizes != list(inferred) else None
 
 

@@ -51,6 +51,13 @@ def test_a_last_window_that_starts_in_the_padding_is_not_counted(tmp_path):
         assert engine.outputs[0].usual_shape == engine(*net.feed.values()).shape == (1, 32, 3, 3)
 
 
+def test_output_padding_does_not_widen_what_is_to_stay_the_same():
+    net = Network()
+    window = {"strides": [2, 2], "output_padding": [1, 1], "auto_pad": "SAME_UPPER"}
+    value = net.node("ConvTranspose", net.codes(1, 1, 3, 3), np.ones((1, 1, 3, 3), np.float32), **window)
+    agrees(net, [net.node("Conv", value, np.ones((1, 1, 1, 1), np.float32))], "cpu")
+
+
 @on_both_backends
 def test_an_output_is_not_quantised_for_a_later_reader(backend):
     net = Network()

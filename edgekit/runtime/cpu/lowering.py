@@ -108,7 +108,8 @@ class Lowering:
             layouts = tuple(buffer.layout for buffer in compiled.buffers)
             epilogue = Epilogue(compiled.formula, output.layout, layouts)
             kernel, operands = producer.build(epilogue) if producer else (Pointwise(epilogue), [])
-            constants = compiled.constants(output.channels, epilogue.channels)
+            with np.errstate(over="ignore"):  # A huge bias that is scaled to infinity gives the same code.
+                constants = compiled.constants(output.channels, epilogue.channels)
             return kernel, [*operands, output, constants, *compiled.buffers]
 
         sources = producer.reads if producer else ()
