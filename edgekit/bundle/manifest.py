@@ -18,6 +18,7 @@ from edgekit.bundle.tensors import TensorSpec
 
 FORMAT_VERSION = 1
 GREATEST_SIDE = 16384
+_GREATEST_FLOAT32 = 3.4e38
 LEAST_STEPS, MOST_STEPS = 2, 16
 """Of a spiking network. With more, float32 would round away the last spikes."""
 
@@ -46,10 +47,12 @@ class Preprocessing(Record):
     layout: Literal["nchw", "nhwc"] = "nchw"
 
     @model_validator(mode="after")
-    def _statistics_match_the_channels(self) -> "Preprocessing":
+    def _statistics_are_usable(self) -> "Preprocessing":
         for name, values in (("mean", self.mean), ("std", self.std)):
             if len(values) not in (1, self.channels):
                 raise ValueError(f"{name} has {len(values)} values; give one, or one for each channel")
+        if (255 * self.scale + max(map(abs, self.mean))) / min(self.std) > _GREATEST_FLOAT32:
+            raise ValueError("scale, mean and std give values beyond float32")
         return self
 
     @property

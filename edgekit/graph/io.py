@@ -57,7 +57,7 @@ def _settle_weights(graph: ir.Graph) -> None:
     """Each gets its tensor's type and shape, whatever the file claims. A node gives any that is an output."""
     for value in list(graph.initializers.values()):
         assert value.const_value is not None
-        value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape)
+        value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
         if value.is_graph_output():
             output_by_copy(graph, value)
 
@@ -67,6 +67,8 @@ def serialize(model: ir.Model) -> bytes:
         return bytes(ir.serde.serialize_model(model).SerializeToString())
     except (EncodeError, ValueError) as error:
         raise ModelError("the model exceeds the 2 GB that one ONNX file holds; export it in parts") from error
+    except ir.serde.SerdeError as error:
+        raise ModelError(f"the model is not valid ONNX; export it again ({error.__cause__})") from error
 
 
 def check_model(model: ir.Model) -> None:

@@ -43,7 +43,7 @@ def constant(value: ir.Value | None) -> Array | None:
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     try:
         return None if tensor is None else tensor.numpy()
-    except (ValueError, TypeError) as error:
+    except (AssertionError, TypeError, ValueError) as error:
         raise ModelError(
             f"the constant '{value and value.name}' is not valid; export the model again ({error})"
         ) from error

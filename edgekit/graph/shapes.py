@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from edgekit.arrays import Array, Shape
+from edgekit.errors import ModelError
 from edgekit.graph.nodes import add_constant, attribute, constant, is_op, name_of, operand
 
 _FOLDED = (
@@ -22,7 +23,10 @@ _MOST_FOLDED_VALUES = 1 << 22
 def infer_shapes(model: ir.Model) -> None:
     """Fills in the types and shapes that can be known without running the model."""
     infer = passes.ShapeInferencePass(check_type=False, strict_mode=False)
+    input_count = len(model.graph.inputs)
     infer(model)
+    if len(model.graph.inputs) != input_count:  # The pass logs this failure, and leaves its edits.
+        raise ModelError("the model is not valid ONNX, for it cannot be written out; export it again")
     for node in model.graph:
         if (shape := _corrected_shape(node)) is not None:
             _forget_shapes_after(node)

@@ -11,7 +11,7 @@ from onnx import checker
 def form_problem(model: onnx.ModelProto) -> str | None:
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
     graph = model.graph
-    known = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+    known = {"", *(value.name for value in graph.input), *(weight.name for weight in graph.initializer)}
     known.update(sparse.values.name for sparse in graph.sparse_initializer)
     known.update(name for node in graph.node for name in node.output)
     read = [*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)]

@@ -24,6 +24,15 @@ def test_a_spoilt_bundle_runs_or_is_refused():
     )
 
 
+@pytest.mark.parametrize(
+    ("fuzzer", "seed"),
+    [(bundles, seed) for seed in (101, 638, 1082, 1901, 3613, 3638, 4382)]
+    + [(lowering, seed) for seed in (1147, 1252, 1556, 2286, 2869, 3018, 3089, 3480)],
+)
+def test_a_case_that_once_failed_does_not(fuzzer, seed):
+    fuzzer.case(seed)
+
+
 def test_onnx_node_cases_pass():
     chosen = conformance.node_cases()[::40]
     found = [outcome for case in chosen for outcome in conformance.outcomes(case)]
