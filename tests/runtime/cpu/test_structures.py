@@ -162,3 +162,9 @@ def test_many_small_layers_pay_for_a_turn_in_onnxruntime(isa, layers, is_worth_i
         value = net.node("Relu", net.linear(value, 16, 16))
     staged = stage_model(net.finish(value).SerializeToString(), [(1, 16)], isa)
     assert (not why_onnxruntime_is_faster(staged)) == is_worth_it
+
+
+def test_a_quantised_picture_is_pooled_by_a_kernel(isa):
+    net = Network()
+    pooled = net.node("AveragePool", net.codes(2, 3, 16, 24), kernel_shape=[8, 8], strides=[8, 8])
+    assert as_floats(net, pooled, isa) == ["int8 depthwise"]

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edgekit.graph.nodes import is_op
+from edgekit.graph.nodes import is_op, operand
 from edgekit.kernels.isa import InstructionSet
 from edgekit.runtime.cpu.leftovers import all_inputs
-from edgekit.runtime.cpu.lowering import Lowering, require_float32
+from edgekit.runtime.cpu.lowering import Lowering, quantised_scale, require_float32
 from edgekit.runtime.cpu.operations import UnsupportedError
 from edgekit.runtime.cpu.rules import (
     channels,
@@ -110,6 +110,8 @@ def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
     if node.op_type != "Split" and any(extra.uses() or extra.is_graph_output() for extra in node.outputs[1:]):
         raise UnsupportedError("its second output is used")
     is_near = any(value in lowering.tensors for value in node.inputs)
+    # ONNX Runtime pools INT8 slowly, and a first layer has mostly imported the same codes.
+    is_near |= is_op(node, "AveragePool") and quantised_scale(operand(node, 0)) is not None
     if not is_near and node.op_type not in (*_WORTH_AN_IMPORT, *_LOOK_FURTHER_BACK):
         raise UnsupportedError("its input is not on the kernels' side")
     _require_known_form(lowering, node)
