@@ -45,7 +45,7 @@ def test_a_policy_stays_fp32_unless_asked_and_is_then_judged_in_closed_loop(edge
     export = ("export", "toy.onnx", "--json", "--calib")
     assert {layer["precision"] for layer in edgekit(*export, TOY).json["layers"]} == {"fp32"}
     accuracy = edgekit(*export, TOY, "--precision", "int8", "--max-drop", 10).json["accuracy"]
-    assert (accuracy["metric"], accuracy["samples"]) == ("return (% of the source's)", 20)
+    assert (accuracy["metric"], accuracy["samples"]) == ("return (% of the source's)", 200)
     before, after = (edgekit("eval", name, TOY, "--json").json for name in ("toy.onnx", "toy.edgekit"))
     assert (before["masses"], before["solved_percent"]) == ([1], None)
     assert after["nominal_return"] == pytest.approx(before["nominal_return"], rel=0.1)

@@ -15,7 +15,9 @@ from edgekit.tasks.control.simulator import Act, Simulator
 from edgekit.tasks.task import Run, Scorer
 
 _GRID = GridOptions(cells=7)
-_LEAST_EPISODES = 20
+_LEAST_CELLS = 20
+_EPISODES_PER_CELL = 10
+"""An episode either balances or falls, so a few dozen would miss a loss of several percent."""
 _CALIBRATION_SEED, _EXAM_SEED = 1000 << 21, 1001 << 21
 """Beyond those of `edgekit eval`."""
 _STEPS_PER_EPISODE = 250
@@ -29,21 +31,21 @@ def acting(run: Run) -> Act:
 
 
 class ClosedLoopExam:
-    """An episode in each cell of the grid, since small errors in the actions build up."""
+    """Whole episodes in each cell of the grid, since small errors in the actions build up."""
 
     name = "return (% of the source's)"
 
     def __init__(self, environment: str, simulator: Simulator) -> None:
         self._environment = environment
         cells = Grid.of(simulator, _GRID).cells
-        self.cells = cells * max(_LEAST_EPISODES // len(cells), 1)
+        self.cells = cells * max(_LEAST_CELLS // len(cells), 1)
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return _EPISODES_PER_CELL * len(self.cells)
 
     def attempt(self, run: Run, case: int) -> float:
         with Simulator(self._environment) as simulator:
-            simulator.perturb(*self.cells[case])
+            simulator.perturb(*self.cells[case % len(self.cells)])
             return simulator.episode_return(acting(run), _EXAM_SEED + case)
 
     def scorer(self, source: Sequence[float], judged: Sequence[float]) -> Scorer:
