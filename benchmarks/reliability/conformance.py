@@ -31,18 +31,20 @@ from edgekit.runtime.onnxruntime_rewrite import rewrite_bytes
 from tests.support.graphs import run_unoptimised
 
 _FRONT = "front"
+_NEAR_MISS = 2e-6
+"""The suite allows 1e-7 near zero, which is less than an approximate erf or tanh gives."""
 Feed = dict[str, np.ndarray]
 
 
 @functools.cache
 def node_cases() -> list[TestCase]:
-    """Those of plain tensors."""
+    """Those of plain tensors, whose outputs are not random."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
-    return [case for case in cases if _is_plain(case)]
+    return [case for case in cases if _is_plain(case) and "bernoulli" not in case.name]
 
 
 def _is_plain(case: TestCase) -> bool:
@@ -61,10 +63,10 @@ def outcomes(case: TestCase) -> Iterator[tuple[str, str]]:
     """For each form and each part of edgekit that it reaches, the part and the outcome."""
     expected = list(map(_as_array, case.data_sets[0][1]))
 
-    def problem(results: Sequence[np.ndarray]) -> str:
+    def problem(results: Sequence[np.ndarray], atol: float = case.atol) -> str:
         try:
             for result, wanted in zip(results, expected, strict=True):
-                np.testing.assert_allclose(result, wanted, case.rtol, case.atol, strict=True)
+                np.testing.assert_allclose(result, wanted, case.rtol, atol, strict=True)
         except AssertionError as error:
             return " ".join(str(error).split())[:300]
         return ""
@@ -85,6 +87,8 @@ def outcomes(case: TestCase) -> Iterator[tuple[str, str]]:
                 verdict, detail = "refused", str(error)
             if detail and library_alone(model, feed) in (verdict, "FAILED"):
                 yield part, f"{verdict.lower()} in ONNX Runtime alone too"
+            elif detail and verdict == "FAILED" and not problem(results, _NEAR_MISS):
+                yield part, f"missed by under {_NEAR_MISS}: {detail}"
             elif detail is not None:
                 yield part, f"{verdict}: {detail}" if detail else "passed"
 
