@@ -59,7 +59,7 @@ def as_image(picture: Picture, order: ColorOrder) -> Image.Image:
     if channels == 1:
         return Image.fromarray(picture.reshape(height, width)).convert("RGB")
     packing = order.upper() + "X" * (channels - 3)
-    return Image.frombytes("RGB", (width, height), picture.tobytes(), "raw", packing)
+    return Image.frombytes("RGB", (width, height), np.ascontiguousarray(picture).data, "raw", packing)
 
 
 def placement(size: Size, steps: Preprocessing) -> tuple[Size, Size]:
