@@ -160,6 +160,8 @@ def binary(graph, value, shape):
         "any": lambda: graph.pick(*graph.values),
     }[kind]()
     operator = graph.pick("Add", "Add", "Sub", "Mul", "Min", "Max", "PRelu")
+    if operator == "PRelu" and kind == "any":  # ONNX Runtime lets a slope be larger than its input; ONNX not.
+        return None
     is_swapped = operator != "PRelu" and graph.chance(0.5)
     return graph.node(operator, *((other, value) if is_swapped else (value, other)))
 
