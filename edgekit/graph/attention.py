@@ -1,4 +1,6 @@
-"""Where attention starts in a graph."""
+"""Where attention, or a choice of rows by TopK, starts in a graph."""
+
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -8,10 +10,21 @@ from edgekit.graph.slicing import values_read
 
 def after_attention(graph: ir.Graph) -> set[ir.Node]:
     """The nodes that depend on a Softmax which weights a MatMul."""
+
+    def attends(node: ir.Node) -> bool:
+        return is_op(node, "MatMul") and any(is_op(v.producer(), "Softmax") for v in values_read(node))
+
+    return _from(graph, attends)
+
+
+def after_top_k(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes that depend on a TopK. A small error before it can put their rows in another order."""
+    return _from(graph, lambda node: is_op(node, "TopK"))
+
+
+def _from(graph: ir.Graph, is_start: Callable[[ir.Node], bool]) -> set[ir.Node]:
     found: set[ir.Node] = set()
     for node in graph:
-        makers = [value.producer() for value in values_read(node)]
-        attends = is_op(node, "MatMul") and any(is_op(maker, "Softmax") for maker in makers)
-        if attends or not found.isdisjoint(makers):
+        if is_start(node) or any(value.producer() in found for value in values_read(node)):
             found.add(node)
     return found
