@@ -48,7 +48,7 @@ HEADS = {
 }
 WITH_PICTURES = HEADS | {
     "sparse-rcnn": MODELS["sparse-rcnn"],
-    **{f"sparse-rcnn-{part}": Recipe("sparse-rcnn", without=(part,)) for part in ("siamese", "seeding")},
+    "sparse-rcnn-siamese": Recipe("sparse-rcnn", without=("siamese",)),
 }
 WITHOUT_PICTURES = HEADS | {f"rtpb-{bias}": Recipe("rtpb", bias=bias) for bias in ("vb", "pb", "eb")}
 
@@ -183,7 +183,7 @@ def engines(data: Folder, work: Work, only: Only = None) -> None:
         interface, started = network.interface, time.process_time()
         if not bundle.exists():
             report = edgekit.export_model(
-                work / f"{name}.onnx", bundle, calib=data, sparse24=True, max_drop=1
+                work / f"{name}.onnx", bundle, calib=data, sparse24=True, target="orin"
             )
             print(f"{name}: exported in {time.process_time() - started:.0f} CPU seconds", *report.notes)
         with edgekit.load(bundle, "cpu", threads=1) as engine:

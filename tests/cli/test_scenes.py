@@ -13,10 +13,11 @@ from PIL import Image
 pytest.importorskip("torch")
 
 from edgekit import export_model, load
-from edgekit.errors import InputError, ModelError
+from edgekit.errors import DataError, InputError, ModelError
 from edgekit.models.scenes.recipe import Recipe
 from edgekit.models.scenes.training import train_scenes
 from edgekit.tasks.scenes import SceneGrapher
+from edgekit.tasks.scenes.task import SceneTask
 from tests.support.bundles import save_bundle
 from tests.support.graphs import int8_classifier
 from tests.support.scene_graphs import NAMES, save_scenes, save_squares, shrink, squares
@@ -57,6 +58,16 @@ def test_it_learns_the_squares_and_the_gate_judges_by_recall(edgekit, folder):
     assert min(scores["predcls_r20"], scores["sgcls_mr20"]) > 90
     assert scores["sgdet_r50"] > 50
     assert "SGDet" not in edgekit("eval", "net.edgekit", folder / "data", "--set", "mode=PredCls", *ORT).out
+
+
+def test_without_labels_the_gate_looks_for_the_sources_own_triplets(grapher, folder):
+    task, run = SceneTask(grapher.engine.manifest), grapher.engine.run
+    exam = task.exam(task.samples(folder / "data/images", run).select(range(3)))
+    source = [exam.attempt(run, case) for case in range(len(exam))]
+    blind = [graph.best(0) for graph in source]
+    assert [exam.scorer(source, judged)(range(3)) for judged in (source, blind)] == [100, 0]
+    with pytest.raises(DataError, match="finds no triplets"):
+        exam.scorer(blind, blind)
 
 
 def test_boxes_come_back_in_the_frames_own_pixels(grapher):

@@ -27,7 +27,7 @@ class Interface:
     steps: Preprocessing | None
     """None for a model that was trained without pictures."""
     slots: int
-    """How many boxes and labels the model can be given. Structured Sparse R-CNN has no use for them."""
+    """How many objects the model takes or detects."""
     inputs: tuple[str, ...]
 
     @classmethod

@@ -174,5 +174,7 @@ class _RecallExam:
     def scorer(self, source: Sequence[SceneGraph], judged: Sequence[SceneGraph]) -> Scorer:
         sure = (graph.best(_SURE_TRIPLETS, MIN_SCORE) for graph in source)
         own = [Scene(None, graph.objects.boxes, graph.objects.classes, graph.relations) for graph in sure]
+        if not self._is_labelled and not any(len(scene.relations) for scene in own):
+            raise DataError("the model finds no triplets in the held-out pictures; give ones like its own")
         hits = list(map(find_hits, judged, self._scenes if self._is_labelled else own))
         return Recall(hits, _JUDGED_RANK, len(self._interface.vocabulary.predicates)).plain
