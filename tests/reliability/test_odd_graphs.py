@@ -112,3 +112,12 @@ def test_export_keeps_an_epsilon(tmp_path):
     result = net.node("Div", x, net.node("Add", net.node("ReduceL2", x), np.float32(1e-12)))
     with edgekit.load(edgekit.export_model(net.finish(result), tmp_path / "net.edgekit").path) as engine:
         np.testing.assert_array_equal(engine(np.zeros((1, 4), np.float32)), 0)
+
+
+def test_a_large_array_between_small_inputs_and_outputs_has_memory():
+    net = Network()
+    wide = net.node("MatMul", net.floats(1, 4, 4, 4), np.ones((4, 512), np.float32))
+    pooled = net.node("MaxPool", wide, kernel_shape=[4, 64], strides=[4, 64])
+    with open_engine(bundle_of(model := net.finish(pooled)), "cpu", 1) as engine:
+        expected = run_unoptimised(model, net.feed)[pooled]
+        np.testing.assert_allclose(engine(*net.feed.values()), expected, atol=1e-5)

@@ -94,7 +94,7 @@ class _Kernels:
     def shortcut(self, inputs: Sequence[str], outputs: Sequence[str]) -> Shortcut | None:
         """For a whole program with small arrays, where each line of Python is a real share of the time."""
         copies, launch, copy_of = dict(self._copied_in + self._copied_out), self._launch.run, np.ndarray.copy
-        if not copies.keys() >= {*inputs, *outputs}:
+        if self._in_place or not copies.keys() >= {*inputs, *outputs}:
             return None
         sources = [(index, copies[name], copies[name].shape) for index, name in enumerate(inputs)]
         results = [copies[name] for name in outputs]
