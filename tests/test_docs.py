@@ -1,5 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import importlib
+import inspect
 import re
 import textwrap
 from pathlib import Path
@@ -26,6 +28,19 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+API = re.findall(r"^## `(.*?)`(.*?)(?=^## |\Z)", (ROOT / "docs/api.md").read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize(("name", "section"), API, ids=[name for name, _ in API])
+def test_the_reference_has_each_public_name_with_its_real_arguments(name, section):
+    module = importlib.import_module(name)
+    assert set(module.__all__) <= set(re.findall(r"`(\w+)[`(]", section))
+    for called, arguments in re.findall(r"`(\w+)\((.*?)\)`", section):
+        if called != "close":
+            real = inspect.signature(getattr(module, called)).parameters
+            assert set(re.findall(r"\w+", arguments)) <= set(real)
 
 
 def test_the_jetson_examples_run(world, tmp_path, monkeypatch):
