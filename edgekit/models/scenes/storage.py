@@ -76,7 +76,8 @@ def onnx_graph(network: SceneNetwork) -> ir.Model:
         expected = [output.numpy() for output in network(**tensors)]
     for value, name in zip(model.graph.outputs, (*OUTPUTS, "proposals"), strict=False):
         value.name = name
-    model = simplify(model)
+    with quietly():  # Learned queries make the first stage constant, which the optimiser remarks on.
+        model = simplify(model)
     confirm_graph(model, example, expected)
     task = StatedTask(name=TASK, settings=interface.vocabulary.model_dump(mode="json"))
     model.graph.name = network.recipe.model
