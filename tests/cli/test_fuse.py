@@ -101,7 +101,8 @@ def test_a_pipeline_delayed_by_100_ms_is_still_paired_rightly(edgekit, late):
     assert np.median(apart_s) < 0.05  # Pairing by arrival would give 0.1.
     assert np.median([abs(line["skew_s"]) for line in logged("out.jsonl") if line["used_nir"]]) < 0.017
     assert (figures["age_from"], figures["clocks"]) == ("capture", {"NIR": "capture", "colour": "capture"})
-    assert figures["age"]["p50_ms"] > 60
+    # The queue holds a frame for at least 67 ms, and the two cameras may be half a frame out of step.
+    assert figures["age"]["p50_ms"] > 45
 
 
 @needs_gstreamer
