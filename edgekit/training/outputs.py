@@ -8,6 +8,9 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from edgekit.bundle.manifest import StatedTask
+from edgekit.bundle.plain import TASK_KEY
+from edgekit.bundle.record import Record
 from edgekit.errors import EdgekitError
 from edgekit.export import ExportReport
 from edgekit.files import write_atomically
@@ -48,6 +51,12 @@ class Outputs:
 
     def write_graph(self, model: ir.Model) -> None:
         write_file(self.graph, serialize(model))
+
+
+def state_task(model: ir.Model, name: str, settings: Record | None = None) -> None:
+    """Writes what `settings_of` reads back."""
+    task = StatedTask(name=name, settings={} if settings is None else settings.model_dump(mode="json"))
+    model.metadata_props[TASK_KEY] = task.model_dump_json()
 
 
 def write_file(path: Path, contents: bytes) -> None:

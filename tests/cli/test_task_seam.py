@@ -88,20 +88,12 @@ def _registered(monkeypatch):
     monkeypatch.setitem(registry.TASKS, "repeating", f"{__name__}:Repeating")
 
 
+EXPORT = "export", "net.onnx", "-o", "net.edgekit", "--calib", "ones.txt", "--precision", "int8", "--json"
+
+
 def test_the_gate_judges_by_the_tasks_exam_and_the_bundle_keeps_the_task(edgekit):
     save_doubler(repeats=1)
-    export = (
-        "export",
-        "net.onnx",
-        "-o",
-        "net.edgekit",
-        "--calib",
-        "ones.txt",
-        "--precision",
-        "int8",
-        "--json",
-    )
-    fields = edgekit(*export).json
+    fields = edgekit(*EXPORT).json
     accuracy = fields["accuracy"]
     assert (accuracy["metric"], accuracy["source_score"], accuracy["samples"]) == ("total", 32, 10)
     assert fields["task"] == {"name": "repeating", "settings": {"repeats": 1}}
@@ -110,18 +102,7 @@ def test_the_gate_judges_by_the_tasks_exam_and_the_bundle_keeps_the_task(edgekit
 
 def test_the_exam_sees_errors_that_build_up_over_calls(edgekit):
     save_doubler()  # In INT8, the second call's input is beyond the calibrated range.
-    export = (
-        "export",
-        "net.onnx",
-        "-o",
-        "net.edgekit",
-        "--calib",
-        "ones.txt",
-        "--precision",
-        "int8",
-        "--json",
-    )
-    assert [layer["precision"] for layer in edgekit(*export).json["layers"]] == ["fp32"]
+    assert [layer["precision"] for layer in edgekit(*EXPORT).json["layers"]] == ["fp32"]
 
 
 def test_eval_takes_the_tasks_options(edgekit):

@@ -9,7 +9,6 @@ from typing import Any
 
 import onnx_ir as ir
 import safetensors.torch
-import torch
 from torch import nn
 
 from edgekit.bundle import Estimate
@@ -26,6 +25,7 @@ from edgekit.tasks.classification import accuracy
 from edgekit.training import Conversion, resolve_device
 from edgekit.training.outputs import Outputs, Trained, write_file
 from edgekit.training.processes import is_leader
+from edgekit.training.seeding import seeded
 
 _WEIGHTS_SUFFIX = ".safetensors"
 
@@ -62,8 +62,7 @@ def train_classifier(
     val_listing = Listing.of([val], listing.class_names) if val else None
     classes = _class_count(listing, val_listing, classes)
     channels = (listing.input_shape or [1 if given.get("color") == "gray" else 3])[0]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(recipe.seed)
+    with seeded(recipe.seed):
         network = open_network(model, weights, classes, channels)
     module, steps = network.module, picture_steps(network.module, listing, given)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from edgekit.models.control.networks import Actor, Critics
 from edgekit.models.control.recipe import Recipe
+from edgekit.training.seeding import seeded
 
 
 class Batch(NamedTuple):
@@ -41,8 +42,7 @@ def worst_value(
 class Agent(nn.Module):
     def __init__(self, state_size: int, action_size: int, recipe: Recipe, device: torch.device) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(recipe.seed)
+        with seeded(recipe.seed):
             self.actor = Actor(state_size, action_size, recipe.width)
             self.critics = Critics(state_size, action_size, recipe.width)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)

@@ -3,11 +3,10 @@
 import onnx_ir as ir
 from torch import Tensor
 
-from edgekit.bundle.manifest import StatedTask
-from edgekit.bundle.plain import TASK_KEY
 from edgekit.graph.nodes import add_constant
 from edgekit.models.control.controller import Controller
 from edgekit.tasks.control.policy import ACTION, OBSERVATION, TASK, Settings
+from edgekit.training.outputs import state_task
 
 
 def policy_graph(controller: Controller, settings: Settings) -> ir.Model:
@@ -41,5 +40,6 @@ def policy_graph(controller: Controller, settings: Settings) -> ir.Model:
     action = then(ACTION, "Min", high)
     action.dtype, action.shape = ir.DataType.FLOAT, ir.Shape([1, len(low)])
     graph.outputs.append(action)
-    task = StatedTask(name=TASK, settings=settings.model_dump(mode="json"))
-    return ir.Model(graph, ir_version=10, metadata_props={TASK_KEY: task.model_dump_json()})
+    model = ir.Model(graph, ir_version=10)
+    state_task(model, TASK, settings)
+    return model

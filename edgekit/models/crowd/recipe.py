@@ -24,6 +24,7 @@ from edgekit.tasks.crowd.scores import Counts
 from edgekit.tasks.crowd.tiling import find_crowd
 from edgekit.training import Outcome, Task, resolve_device, train
 from edgekit.training.loop import has_bfloat16
+from edgekit.training.seeding import seeded
 
 _IMAGE = TensorSpec(name="image", dtype="float32", shape=None)
 _SEPARATION_WEIGHT = 10
@@ -100,8 +101,7 @@ class _Trainer:
         self._preset, self._examples, self._autocast = preset, examples, autocast
         self._steps, self._digest = preset.preprocessing, fingerprint([*examples, *held_out])
         self.groups: Array = np.unique([each.scene.domain for each in examples], return_inverse=True)[1]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(preset.schedule.seed)
+        with seeded(preset.schedule.seed):
             self.network = preset.network(backbone)
             self._model = nn.ModuleDict({"network": self.network})
             if preset.method != "joint":

@@ -9,8 +9,7 @@ import onnx_ir as ir
 import torch
 
 from edgekit.bundle import Preprocessing
-from edgekit.bundle.manifest import StatedTask
-from edgekit.bundle.plain import PREPROCESSING_KEY, TASK_KEY
+from edgekit.bundle.plain import PREPROCESSING_KEY
 from edgekit.errors import ModelError
 from edgekit.export import export_model
 from edgekit.export.frontends.foreign import quietly
@@ -25,7 +24,7 @@ from edgekit.progress import ProgressDisplay
 from edgekit.tasks.crowd.counter import TASK
 from edgekit.tasks.crowd.labels import labelled_scenes
 from edgekit.training import resolve_device
-from edgekit.training.outputs import Outputs, Trained
+from edgekit.training.outputs import Outputs, Trained, state_task
 from edgekit.training.processes import is_leader
 
 
@@ -77,6 +76,6 @@ def crowd_graph(network: CrowdNetwork, steps: Preprocessing) -> ir.Model:
     with quietly():
         model = program_to_onnx(torch.export.export(network.eval(), (torch.zeros(steps.shape),)))
     model.graph.name, model.graph.outputs[0].name = TASK, "density"
-    model.metadata_props[TASK_KEY] = StatedTask(name=TASK).model_dump_json()
+    state_task(model, TASK)
     model.metadata_props[PREPROCESSING_KEY] = steps.model_dump_json()
     return simplify(model)

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from edgekit.errors import EdgekitError
 from edgekit.models.diagnosis.loss import batch_loss
@@ -20,6 +19,7 @@ from edgekit.tasks.diagnosis.simulation import simulate
 from edgekit.tasks.diagnosis.vocabulary import Vocabulary
 from edgekit.training import Outcome, Schedule, Task, train
 from edgekit.training.processes import process_count
+from edgekit.training.seeding import seeded
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,7 @@ def fit(
     progress: ProgressDisplay | None = None,
 ) -> tuple[Diaformer, Outcome]:
     """Returns the network on the CPU, with the weights that diagnosed the most of `held_out`."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(preset.schedule.seed)
+    with seeded(preset.schedule.seed):
         network = Diaformer(preset.size, len(vocabulary.symptoms), len(vocabulary.diseases))
     coded = [CodedCase.of(case, vocabulary) for case in cases]
 

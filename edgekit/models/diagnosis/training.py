@@ -9,8 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.bundle import Estimate
-from edgekit.bundle.manifest import StatedTask
-from edgekit.bundle.plain import TASK_KEY
 from edgekit.errors import DataError
 from edgekit.export import export_model
 from edgekit.export.frontends.tracing import module_to_onnx
@@ -24,7 +22,7 @@ from edgekit.tasks.diagnosis.dialogue import as_rows
 from edgekit.tasks.diagnosis.simulation import simulate
 from edgekit.tasks.diagnosis.vocabulary import DISEASES, QUESTIONS, TASK, Vocabulary
 from edgekit.training import resolve_device
-from edgekit.training.outputs import Outputs, Trained
+from edgekit.training.outputs import Outputs, Trained, state_task
 from edgekit.training.processes import is_leader
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 2000
@@ -105,7 +103,5 @@ def step_graph(network: Diaformer, vocabulary: Vocabulary) -> ir.Model:
     )
     for output, name in zip(model.graph.outputs, (DISEASES, QUESTIONS), strict=True):
         output.name = name
-    model.metadata_props[TASK_KEY] = StatedTask(
-        name=TASK, settings=vocabulary.model_dump(mode="json")
-    ).model_dump_json()
+    state_task(model, TASK, vocabulary)
     return simplify(model)

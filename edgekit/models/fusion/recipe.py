@@ -21,6 +21,7 @@ from edgekit.models.fusion.reference import ReferenceNetwork
 from edgekit.models.fusion.simulation import Sample, draw_sample
 from edgekit.progress import ProgressDisplay
 from edgekit.training import Outcome, Schedule, Task, train
+from edgekit.training.seeding import seeded
 
 _SCORED_SIDE = 384
 _SCORED_NOISE = 4
@@ -73,8 +74,7 @@ def fit(
 ) -> tuple[FusionNetwork, Outcome]:
     """Returns the network on the CPU."""
     schedule = preset.schedule
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(schedule.seed)
+    with seeded(schedule.seed):
         network = preset.network()
         teachers = nn.ModuleList(network.autoencoders() or ())
     # The teachers travel in the checkpoint, so a resumed run has the same targets.

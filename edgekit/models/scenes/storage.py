@@ -11,8 +11,7 @@ import torch
 from pydantic import TypeAdapter
 
 from edgekit.arrays import Array
-from edgekit.bundle.manifest import StatedTask
-from edgekit.bundle.plain import CLASS_NAMES_KEY, PREPROCESSING_KEY, TASK_KEY
+from edgekit.bundle.plain import CLASS_NAMES_KEY, PREPROCESSING_KEY
 from edgekit.errors import EdgekitError, ModelError
 from edgekit.export.frontends.foreign import first_line, quietly
 from edgekit.export.frontends.tracing import confirm_graph, program_to_onnx
@@ -24,6 +23,7 @@ from edgekit.models.scenes.recipe import Recipe
 from edgekit.tasks.scenes.annotations import Vocabulary
 from edgekit.tasks.scenes.decoding import OUTPUTS
 from edgekit.tasks.scenes.interface import TASK
+from edgekit.training.outputs import state_task
 
 
 def weights_file(network: SceneNetwork) -> bytes:
@@ -79,9 +79,8 @@ def onnx_graph(network: SceneNetwork) -> ir.Model:
     with quietly():  # Learned queries make the first stage constant, which the optimiser remarks on.
         model = simplify(model)
     confirm_graph(model, example, expected)
-    task = StatedTask(name=TASK, settings=interface.vocabulary.model_dump(mode="json"))
     model.graph.name = network.recipe.model
-    model.metadata_props[TASK_KEY] = task.model_dump_json()
+    state_task(model, TASK, interface.vocabulary)
     model.metadata_props[CLASS_NAMES_KEY] = json.dumps(interface.vocabulary.objects)
     if interface.steps:
         model.metadata_props[PREPROCESSING_KEY] = interface.steps.model_dump_json()

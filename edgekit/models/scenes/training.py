@@ -1,7 +1,6 @@
 """`edgekit train reldn`, `rtpb`, `hlnet` and `sparse-rcnn`: the detector first, and then the head."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -29,6 +28,7 @@ from edgekit.tasks.scenes.splits import digest, hold_out
 from edgekit.training import Outcome, Task, resolve_device, train
 from edgekit.training.outputs import Outputs, Trained, write_file
 from edgekit.training.processes import is_leader
+from edgekit.training.seeding import seeded
 
 _WEIGHTS_SUFFIX = ".safetensors"
 
@@ -63,13 +63,13 @@ def train_scenes(
     finder = None
     if detector is not None:
         finder, recipe = _borrow(detector, annotations, recipe)
-    with _seeded(recipe.seed):
+    with seeded(recipe.seed):
         head = make_head(recipe, count_triplets(scenes, vocabulary), annotations.has_pictures)
 
     with ProgressDisplay(shown=progress and is_leader()) as display:
         map50 = None
         if finder is None and annotations.has_pictures:
-            with _seeded(recipe.seed):
+            with seeded(recipe.seed):
                 finder = Detector(recipe.sizes.detector, len(vocabulary.objects), pretrained=True)
             checkpoint = files.graph.with_suffix(".detector.ckpt")
             map50 = _fit_detector(finder, recipe, scenes, held_out, checkpoint, place, display)
@@ -91,13 +91,6 @@ def train_scenes(
     scores = {mode: recalls(found, len(vocabulary.predicates)) for mode, found in hits.items()}
     count = sum(len(scene.relations) > 0 for scene in held_out)
     return TrainedScenes(files.graph, files.checkpoint, outcome, report, weights, count, scores, map50)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def _divide(annotations: Annotations, val: Path | None) -> tuple[Sequence[Scene], Sequence[Scene]]:
