@@ -30,6 +30,7 @@ test: $(VENV)/installed-dev
 # The runtime's tests on Python 3.10 with NumPy 1.26 and CUDA 12's bindings, and without torch.
 test-jetpack6: $(VENV)-jetpack6/installed
 	$(VENV)-jetpack6/bin/python -m pytest $(IN_PARALLEL) -k "not vnni" tests/runtime tests/bundle/test_archive.py \
+		tests/data/test_datasets.py tests/data/test_video.py \
 		tests/cli/test_build.py tests/cli/test_doctor.py tests/cli/test_run.py tests/cli/test_fuse.py \
 		tests/streaming --ignore tests/streaming/test_preview.py
 

@@ -29,7 +29,10 @@ class ArrayReader:
         self.name = name
         if not inputs:
             raise DataError(f"the model takes no inputs, so {name} cannot feed it")
-        self._columns = list(zip(inputs, arrays_for_inputs(name, arrays, inputs), strict=True))
+        found = arrays_for_inputs(name, arrays, inputs)
+        if preprocessing:  # One picture's rows would pass for grey pictures that are three pixels wide.
+            found = [array[None] if _is_one_picture(array) else array for array in found]
+        self._columns = list(zip(inputs, found, strict=True))
         self._steps = None
         for spec, array in self._columns:
             if array.ndim == 0 or len(array) == 0:
@@ -103,6 +106,10 @@ def as_input(source: str, array: Array, spec: TensorSpec) -> Array:
     if not (np.isfinite(values).all() if array.dtype.kind == "f" else np.array_equal(values, array)):
         raise DataError(f"{source} holds values that are NaN, infinite or beyond {spec.dtype}; remove it")
     return values
+
+
+def _is_one_picture(array: Array) -> bool:
+    return array.dtype == np.uint8 and array.shape[2:] in ((1,), (3,), (4,))
 
 
 def _holds_calls(spec: TensorSpec, array: Array) -> bool:

@@ -149,6 +149,12 @@ def test_arrays_that_fit_the_inputs_are_one_call(tmp_path):
             np.testing.assert_array_equal(sample.inputs[name], array, strict=True)
 
 
+def test_a_saved_picture_is_one_sample_and_not_one_for_each_row(tmp_path):
+    np.save(tmp_path / "a.npy", np.full((40, 60, 3), (255, 0, 0), np.uint8))
+    ((sample,),) = open_inputs([tmp_path / "a.npy"], IMAGE, STEPS)
+    np.testing.assert_allclose(sample.inputs["image"].mean(axis=(0, 2, 3)), [1, 0, 0])
+
+
 def test_saved_arrays_may_have_any_name(tmp_path):
     names = ["file", "allow_pickle", "head/scores:0"]
     save_arrays(tmp_path / "out.npz", dict.fromkeys(names, ROWS))

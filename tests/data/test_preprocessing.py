@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision import transforms
 
 from edgekit import DataError, Preprocessing
@@ -79,6 +81,37 @@ def test_a_photograph_is_turned_upright(tmp_path):
     exif[0x0112] = 6  # Orientation: a quarter turn clockwise.
     Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
     np.testing.assert_array_equal(read_image(tmp_path / "a.png"), np.rot90(pixels, -1))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_pillows(tmp_path, suffix, orientation):
+    path, exif = tmp_path / f"a.{suffix}", Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(noise(4, 6)).save(path, exif=exif)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(read_image(path), ImageOps.exif_transpose(image))
+
+
+def test_a_mistyped_tag_does_not_stop_the_turn(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    Image.fromarray(noise(4, 6)).save(tmp_path / "a.jpg", exif=exif)
+    assert read_image(tmp_path / "a.jpg").size == (4, 6)
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0not a tag", b"Exif\0\0II*\0"])
+def test_damaged_tags_leave_the_picture_as_it_is(tmp_path, exif):
+    pixels = noise(4, 6)
+    Image.fromarray(pixels).save(tmp_path / "a.png", exif=exif)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), pixels)
+
+
+@pytest.mark.parametrize(("mode", "name"), [("P", "a.png"), ("RGBA", "a.PNG"), ("CMYK", "a.JPG")])
+def test_other_colour_modes_are_read_as_rgb(tmp_path, mode, name):
+    Image.new("RGB", (8, 8), (204, 51, 0)).convert(mode).save(tmp_path / name)
+    np.testing.assert_allclose(np.asarray(read_image(tmp_path / name))[0, 0], [204, 51, 0], atol=2)
 
 
 def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path):
