@@ -10,6 +10,8 @@ import torch
 from edgekit.errors import EdgekitError
 from edgekit.files import write_atomically
 
+_CURE = "delete it to start afresh, or choose another output"
+
 
 def save_checkpoint(path: Path, settings: Mapping[str, Any], state: Mapping[str, Any]) -> None:
     try:
@@ -21,17 +23,20 @@ def save_checkpoint(path: Path, settings: Mapping[str, Any], state: Mapping[str,
 
 def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Refuses one that was made with other settings."""
-    cure = "delete it to start afresh, or choose another output"
     try:
         state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
         stored = state["settings"]
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, LookupError, TypeError) as error:
-        raise EdgekitError(f"{path} is not a readable checkpoint; {cure}") from error
+        raise EdgekitError(f"{path} is not a readable checkpoint; {_CURE}") from error
     changes = [
-        f"{name} was {stored.get(name)} and is now {value}"
-        for name, value in settings.items()
-        if stored.get(name) != value
+        f"{name} was {stored.get(name)} and is now {settings.get(name)}"
+        for name in {**settings, **stored}
+        if stored.get(name) != settings.get(name)
     ]
     if changes:
-        raise EdgekitError(f"{path} belongs to another run ({'; '.join(changes)}); {cure}")
+        raise another_run(path, "; ".join(changes))
     return state
+
+
+def another_run(path: Path, difference: str) -> EdgekitError:
+    return EdgekitError(f"{path} belongs to another run ({difference}); {_CURE}")

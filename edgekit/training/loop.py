@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from edgekit.errors import EdgekitError
 from edgekit.progress import ProgressDisplay
 from edgekit.training import processes
-from edgekit.training.checkpoints import load_checkpoint, save_checkpoint
-from edgekit.training.masks import FixedMasks
+from edgekit.training.checkpoints import another_run, load_checkpoint, save_checkpoint
+from edgekit.training.masks import FixedMasks, check_prunable
 from edgekit.training.soap import Soap
 from edgekit.training.sparse import decay_pruned_weights, freeze_masks
 
@@ -81,6 +81,12 @@ class Schedule:
     def __post_init__(self) -> None:
         if self.steps < 1 or self.seed < 0:
             raise EdgekitError("training needs at least one step, and a seed that is not negative")
+        if self.optimiser not in _OPTIMISERS:
+            raise EdgekitError(f"the optimiser is {self.optimiser!r}; choose from {', '.join(_OPTIMISERS)}")
+        if not 0 < self.learning_rate < math.inf or self.scorings < 1:
+            raise EdgekitError("training needs a learning rate above 0, and at least one scoring")
+        if not 0 <= self.sparse_from < 1:
+            raise EdgekitError(f"sparse_from is {self.sparse_from}; give a share of the steps, below 1")
 
     def rate(self, step: int) -> float:
         rising = (step + 1) / max(self.warm_up * self.steps, 1)
@@ -166,6 +172,7 @@ class _Loss(nn.Module):
 
 class _Run:
     def __init__(self, task: Task, schedule: Schedule, device: torch.device) -> None:
+        check_prunable(task.model, task.sparse_weights, schedule.paired_masks)
         self._task, self._schedule, self._device = task, schedule, device
         self._settings = {**asdict(schedule), **task.settings, "processes": processes.process_count()}
         self._loss: Callable[..., Tensor] = task.loss
@@ -231,7 +238,8 @@ class _Run:
             self._model.eval()
             with torch.no_grad():
                 self.scores[self.done] = processes.leaders(float(self._task.score()), self._device)
-            is_best = not self.kept_weights or self.scores[self.done] > self.scores[self.kept_step]
+            best = self.scores.get(self.kept_step, math.nan)
+            is_best = math.isnan(best) or self.scores[self.done] > best
         if is_best and self._masks:
             self.kept_step, self.kept_weights = self.done, copy.deepcopy(self._model.state_dict())
 
@@ -245,6 +253,9 @@ class _Run:
 
     def resume(self, path: Path) -> None:
         state = load_checkpoint(path, self._settings)
-        self._model.load_state_dict(state["model"])
-        self._optimiser.load_state_dict(state["optimiser"])
+        try:
+            self._model.load_state_dict(state["model"])
+            self._optimiser.load_state_dict(state["optimiser"])
+        except (RuntimeError, ValueError) as error:
+            raise another_run(path, "its model has other weights") from error
         self.done, self.scores, self.kept_step, self.kept_weights = state["record"]

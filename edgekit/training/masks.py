@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from edgekit.errors import ModelError
 from edgekit.graph.sparsity import GROUP, KEPT
 
 
@@ -23,6 +24,20 @@ def two_of_four(weight: Tensor, paired: bool = False, axis: int = 1) -> Tensor:
     )
     losses = 3 - ab - ac - ad, 2 + ab - bc - bd, 1 + ac + bc - cd, ad + bd + cd
     return (torch.stack(losses, axis + 1) < KEPT).flatten(axis, axis + 1)
+
+
+def check_prunable(model: nn.Module, names: Iterable[str], paired: bool) -> None:
+    """Raises now what `FixedMasks` would meet only after the dense steps."""
+    weights = dict(model.named_parameters(remove_duplicate=False))
+    for name in names:
+        if name not in weights:
+            raise ModelError(f"the model has no parameter {name!r}; give names from its named_parameters()")
+        shape = list(weights[name].shape)
+        if len(shape) < 2 or shape[1] % GROUP or (paired and shape[0] % 2):
+            raise ModelError(
+                f"{name} has the shape {shape}, and 2:4 needs input channels in groups of {GROUP}"
+                f"{' and output channels in pairs' if paired else ''}; leave it out of sparse_weights"
+            )
 
 
 class FixedMasks:

@@ -1,3 +1,7 @@
+import math
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -66,6 +70,19 @@ def test_soap_gets_further_than_adam_when_inputs_are_correlated():
     assert errors["soap"] < 0.6 * errors["adamw"]
 
 
+@pytest.mark.parametrize(
+    "shape", [(4, 3, 3, 3), (4, 24, 3, 3), (2, 1100)], ids=["joined", "taps", "too wide"]
+)
+def test_soap_descends_on_weights_of_any_shape(shape):
+    wanted = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    found = torch.zeros(shape, requires_grad=True)
+    optimiser = Soap([found], 0.05)
+    for _ in range(60):
+        found.grad = found.detach() - wanted
+        optimiser.step()
+    assert (found - wanted).norm() < 0.5 * wanted.norm()
+
+
 def test_the_rate_rises_holds_and_falls():
     schedule = Schedule(10, 2.0, warm_up=0.2, cool_down=0.4)
     assert list(map(schedule.rate, range(10))) == [1, 2, 2, 2, 2, 2, 2, 1.5, 1, 0.5]
@@ -110,6 +127,42 @@ def test_the_last_weights_can_be_kept_whatever_the_scores():
     assert torch.equal(weight(task), seen[1])
 
 
+def test_a_score_of_nan_is_beaten_by_any_other():
+    scores = iter([math.nan, 1, math.nan])
+    assert train(regression(score=lambda: next(scores)), Schedule(3, 0.05, scorings=3)).kept_step == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"steps": 0}, "at least one step"),
+        ({"optimiser": "adam"}, "choose from adamw"),
+        ({"learning_rate": math.nan}, "learning rate above 0"),
+        ({"scorings": 0}, "at least one scoring"),
+        ({"sparse_from": 1}, "sparse_from is 1"),
+    ],
+)
+def test_a_wrong_schedule_is_refused(changes, message):
+    with pytest.raises(EdgekitError, match=message):
+        Schedule(**{"steps": 4, "learning_rate": 0.05} | changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("weight", "no parameter 'weight'"),
+        ("0.weight", r"\[8, 6\].*groups of 4"),
+        ("0.bias", "groups of 4"),
+        ("1.weight", r"\[3, 8\].*in pairs"),
+    ],
+)
+def test_a_weight_that_cannot_be_pruned_is_refused_before_the_first_step(name, message):
+    model = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Linear(8, 3))
+    task = replace(regression(stop_at=0), model=model, sparse_weights=[name])
+    with pytest.raises(EdgekitError, match=message):
+        train(task, Schedule(4, 0.05, paired_masks=True))
+
+
 def test_masks_keep_the_largest_of_four_input_channels():
     rows = torch.tensor([[1.0, -5, 2, 3], [6, 0, 0, 1]])[:, :, None, None].expand(2, 4, 3, 3)
     assert two_of_four(rows)[:, :, 1, 2].tolist() == [[0, 1, 0, 1], [1, 0, 0, 1]]
@@ -122,6 +175,11 @@ def test_a_checkpoint_of_another_run_is_refused_and_left(tmp_path):
     before = path.read_bytes()
     with pytest.raises(EdgekitError, match="steps was 2 and is now 3; data was a and is now b"):
         train(regression(settings={"data": "b"}), Schedule(3, 0.05), path)
+    with pytest.raises(EdgekitError, match="data was a and is now None"):
+        train(regression(), Schedule(2, 0.05), path)
+    wider = replace(regression(settings={"data": "a"}), model=torch.nn.Linear(8, 5))
+    with pytest.raises(EdgekitError, match="its model has other weights"):
+        train(wider, Schedule(2, 0.05), path)
     assert path.read_bytes() == before
 
 
@@ -137,6 +195,13 @@ def test_divergence_and_an_absent_device_are_errors():
         train(regression(), Schedule(5, 1e30))
     with pytest.raises(EdgekitError, match="no device 'cuda:99'"):
         train(regression(), Schedule(5, 0.05), device="cuda:99")
+
+
+def test_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (Path(__file__).parents[2] / "docs/training.md").read_text(), {}
+    exec(page.partition("```python\n")[2].partition("```")[0], names)
+    torch.testing.assert_close(names["model"].weight, torch.eye(2, 8), atol=0.02, rtol=0)
 
 
 @pytest.mark.gpu
