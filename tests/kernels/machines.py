@@ -68,39 +68,46 @@ class Native(Machine):
 
 
 class Qemu(Machine):
-    """Wraps the Arm code in a program that reads its memory from a file and writes it back."""
-
     tools = ("qemu-aarch64", "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld")
 
     def _execute(self, module, image, starts, ends, calls):
-        compiled = compile_module(module, self.isa)
+        return emulate(compile_module(module, self.isa), image, [("kernel", starts, *call) for call in calls])
 
-        def transfer(system_call, file):
-            return f"mov x8, {system_call}; mov x0, {file}; ldr x1, =memory; ldr x2, ={len(image)}; svc 0"
 
-        entry = f"code + {compiled.functions['kernel']}"
-        program = [
-            f".global _start; _start: {transfer(63, 0)}",
-            *(f"ldr x0, =table; ldr x1, ={begin}; ldr x2, ={end}; bl {entry}" for begin, end in calls),
-            f"{transfer(64, 1)}; mov x8, 93; mov x0, 0; svc 0; .ltorg",
-            '.balign 4096; code: .incbin "code"',
-            f".data; table: .quad {', '.join(f'memory + {start}' for start in starts)}",
-            f".bss; .balign 64; memory: .skip {len(image)}\n",
-        ]
-        emulator, assembler, linker = self.tools
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "code").write_bytes(compiled.code)
-            image.tofile(folder / "before")
+def emulate(compiled, memory, calls):
+    """Wraps Arm code in a program that reads its memory from a file and writes it back.
+
+    A call is a function's name, its operands' offsets in the memory, and where its items begin and end.
+    """
+
+    def transfer(system_call, file):
+        return f"mov x8, {system_call}; mov x0, {file}; ldr x1, =memory; ldr x2, ={len(memory)}; svc 0"
+
+    code, tables = [], []
+    for number, (function, offsets, begin, end) in enumerate(calls):
+        entry = f"code + {compiled.functions[function]}"
+        code.append(f"ldr x0, =table{number}; ldr x1, ={begin}; ldr x2, ={end}; bl {entry}")
+        tables.append(f".data; table{number}: .quad {', '.join(f'memory + {start}' for start in offsets)}")
+    program = [
+        f".global _start; _start: {transfer(63, 0)}",
+        *code,
+        f"{transfer(64, 1)}; mov x8, 93; mov x0, 0; svc 0; .ltorg",
+        '.balign 4096; code: .incbin "code"',
+        *tables,
+        f".bss; .balign 64; memory: .skip {len(memory)}\n",
+    ]
+    emulator, assembler, linker = Qemu.tools
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "code").write_bytes(compiled.code)
+        memory.tofile(folder / "before")
+        subprocess.run([assembler, "-o", "main.o"], input="\n".join(program).encode(), cwd=folder, check=True)
+        subprocess.run([linker, "main.o", "-o", "main"], cwd=folder, check=True)
+        with (folder / "before").open("rb") as before, (folder / "after").open("wb") as after:
             subprocess.run(
-                [assembler, "-o", "main.o"], input="\n".join(program).encode(), cwd=folder, check=True
+                [emulator, "-cpu", "cortex-a76", folder / "main"], stdin=before, stdout=after, check=True
             )
-            subprocess.run([linker, "main.o", "-o", "main"], cwd=folder, check=True)
-            with (folder / "before").open("rb") as before, (folder / "after").open("wb") as after:
-                subprocess.run(
-                    [emulator, "-cpu", "cortex-a76", folder / "main"], stdin=before, stdout=after, check=True
-                )
-            return np.fromfile(folder / "after", np.uint8)
+        return np.fromfile(folder / "after", np.uint8)
 
 
 class Portable(Native):
