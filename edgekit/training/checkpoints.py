@@ -1,7 +1,9 @@
 """The file that a run resumes from. It is read without running code."""
 
+import hashlib
 import pickle
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +42,20 @@ def load_checkpoint(path: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def another_run(path: Path, difference: str) -> EdgekitError:
     return EdgekitError(f"{path} belongs to another run ({difference}); {_CURE}")
+
+
+def later_checkpoints(first: Path, *stages: str) -> list[Path]:
+    """NAME.STAGE.ckpt for each. One whose earlier stage starts afresh is an old run's, and is deleted."""
+    paths = [first.with_suffix(f".{stage}.ckpt") for stage in stages]
+    for earlier, later in pairwise([first, *paths]):
+        if not earlier.exists():
+            later.unlink(missing_ok=True)
+    return paths
+
+
+def weights_digest(module: torch.nn.Module) -> str:
+    """For the settings of a run that starts from given weights."""
+    digest = hashlib.sha256()
+    for weight in module.parameters():
+        digest.update(weight.detach().float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

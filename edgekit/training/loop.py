@@ -101,6 +101,11 @@ class Outcome:
     kept_step: int
     resumed_from: int
 
+    def followed_by(self, later: "Outcome", after_steps: int) -> "Outcome":
+        """Two stages as one run, with the later one's steps counted on from the end of this one."""
+        scores = self.scores | {after_steps + step: score for step, score in later.scores.items()}
+        return Outcome(scores, after_steps + later.kept_step, self.resumed_from + later.resumed_from)
+
 
 def train(
     task: Task,

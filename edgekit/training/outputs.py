@@ -1,12 +1,13 @@
 """The files that `edgekit train` writes."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 import onnx_ir as ir
+import safetensors.torch
+from torch import nn
 
 from edgekit.bundle.manifest import StatedTask
 from edgekit.bundle.plain import TASK_KEY
@@ -36,21 +37,32 @@ class Outputs:
     bundle: Path | None
 
     @classmethod
-    def named(cls, output: str | PathLike[str], also: Sequence[str] = ()) -> "Outputs":
-        """Fails now, and not after hours of training. `also` are the suffixes of other files to come."""
+    def named(cls, output: str | PathLike[str], has_weights: bool = False) -> "Outputs":
+        """Fails now, and not after hours of training. `has_weights` is whether NAME.safetensors will come."""
         path = Path(output)
         if path.suffix not in (".onnx", ".edgekit") or path.is_dir():
             raise EdgekitError(f"the output is {path}, expected a file such as net.edgekit or net.onnx")
         if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
             raise EdgekitError(f"cannot write {path}: the folder {path.parent} is missing or read-only")
-        graph, checkpoint = path.with_suffix(".onnx"), path.with_suffix(".ckpt")
-        for beside in (graph, *map(path.with_suffix, also)):
-            if beside != path and beside.exists() and not checkpoint.exists():
+        files = cls(
+            path.with_suffix(".onnx"), path.with_suffix(".ckpt"), None if path.suffix == ".onnx" else path
+        )
+        for beside in (files.graph, files.weights) if has_weights else (files.graph,):
+            if beside != path and beside.exists() and not files.checkpoint.exists():
                 raise EdgekitError(f"training would replace {beside}; move it, or choose another output")
-        return cls(graph, checkpoint, None if path == graph else path)
+        return files
+
+    @property
+    def weights(self) -> Path:
+        return self.graph.with_suffix(".safetensors")
 
     def write_graph(self, model: ir.Model) -> None:
-        write_file(self.graph, serialize(model))
+        _write(self.graph, serialize(model))
+
+    def write_weights(self, module: nn.Module, metadata: dict[str, str] | None = None) -> None:
+        # Copies, since safetensors refuses tensors that share memory.
+        state = {name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}
+        _write(self.weights, safetensors.torch.save(state, metadata))
 
 
 def state_task(model: ir.Model, name: str, settings: Record | None = None) -> None:
@@ -59,7 +71,7 @@ def state_task(model: ir.Model, name: str, settings: Record | None = None) -> No
     model.metadata_props[TASK_KEY] = task.model_dump_json()
 
 
-def write_file(path: Path, contents: bytes) -> None:
+def _write(path: Path, contents: bytes) -> None:
     try:
         with write_atomically(path) as file:
             file.write(contents)

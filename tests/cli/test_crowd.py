@@ -75,6 +75,21 @@ def test_from_points_to_a_sparse_bundle_that_counts(edgekit, train, monkeypatch)
         )
 
 
+def test_a_run_is_not_resumed_from_another_backbones_weights(train, monkeypatch):
+    from torch.nn import Linear
+
+    monkeypatch.setattr(
+        "edgekit.models.crowd.training.timm_module", lambda *_: Linear(2, 2)
+    )  # Never the same.
+    monkeypatch.setattr("edgekit.training.outputs.Outputs.write_graph", lambda *_: None)
+    monkeypatch.setattr("edgekit.models.crowd.training.crowd_graph", lambda *_: None)
+    Path("own.pt").touch()
+    brief = "--steps", 2, "--dense", "--method", "joint"
+    assert train(*brief, "--weights", "own.pt").status == 0
+    assert "the digest of --weights was" in train(*brief, "--weights", "own.pt").error
+    assert "and is now None" in train(*brief).error
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -19,17 +19,10 @@ from edgekit.export.frontends.torch_models import open_module
 from edgekit.export.frontends.user_code import names_code
 from edgekit.models.classifier.resnet import SmallResNet
 from edgekit.models.classifier.samples import Listing
+from edgekit.models.presets import imagenet_steps
 
-USUAL_STEPS = Preprocessing(
-    height=32,
-    width=32,
-    fit="crop",
-    color="rgb",
-    scale=1 / 255,
-    mean=(0.485, 0.456, 0.406),
-    std=(0.229, 0.224, 0.225),
-)
-"""For a model that states none. The statistics are ImageNet's."""
+USUAL_STEPS = imagenet_steps(32, 32, "crop")
+"""For a model that states none."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Training a classifier: from nothing, from a pretrained backbone, or back to its dense accuracy."""
 
-import hashlib
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,7 @@ from edgekit.models.classifier.samples import Samples
 from edgekit.models.classifier.teacher import Teacher
 from edgekit.progress import ProgressDisplay
 from edgekit.training import Conversion, Outcome, Schedule, Task, finish, resolve_device, sparsify, train
+from edgekit.training.checkpoints import weights_digest
 from edgekit.training.loop import has_bfloat16
 from edgekit.training.processes import process_count
 from edgekit.training.sparse import Method
@@ -83,7 +83,11 @@ def fit(
     module, method = network.module, recipe.method or ("fixed" if network.is_pretrained else "srste")
     schedule = recipe.schedule(network.is_pretrained, len(samples), resolve_device(device))
     settings = {name: str(value) for name, value in vars(recipe).items() if not hasattr(schedule, name)}
-    settings |= {"method": method, "the data's digest": samples.digest, "the model's digest": _digest(module)}
+    settings |= {
+        "method": method,
+        "the data's digest": samples.digest,
+        "the model's digest": weights_digest(module),
+    }
     if samples.steps is not None:
         module.to(memory_format=torch.channels_last)
     teacher = Teacher(module) if network.knows_classes and recipe.distil else None
@@ -134,10 +138,3 @@ def first_inputs(samples: Samples) -> tuple[Array, Array]:
     count = min(_MOST_CALIBRATION_SAMPLES, max(_MOST_CALIBRATION_BYTES // (4 * samples.values[0].size), 2))
     inputs, labels = samples.shuffled().part(0, count)
     return inputs.contiguous().numpy(), labels.numpy()
-
-
-def _digest(module: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weight in module.parameters():
-        digest.update(weight.detach().float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:16]

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-import safetensors.torch
 from torch import nn
 
 from edgekit.bundle import Estimate
@@ -23,11 +22,9 @@ from edgekit.models.classifier.samples import Listing, Samples
 from edgekit.progress import ProgressDisplay
 from edgekit.tasks.classification import accuracy
 from edgekit.training import Conversion, resolve_device
-from edgekit.training.outputs import Outputs, Trained, write_file
+from edgekit.training.outputs import Outputs, Trained
 from edgekit.training.processes import is_leader
 from edgekit.training.seeding import seeded
-
-_WEIGHTS_SUFFIX = ".safetensors"
 
 
 @dataclass(frozen=True)
@@ -54,9 +51,9 @@ def train_classifier(
     progress: bool = False,
 ) -> TrainedClassifier:
     """Writes NAME.onnx and NAME.safetensors, and NAME.edgekit if that is the output. It resumes."""
-    recipe, given, files = recipe or Recipe(), preprocessing or {}, Outputs.named(output, [_WEIGHTS_SUFFIX])
-    weights_file, place = files.graph.with_suffix(_WEIGHTS_SUFFIX), resolve_device(device)
-    if weights is not None and weights.resolve() == weights_file.resolve():
+    recipe, given = recipe or Recipe(), preprocessing or {}
+    files, place = Outputs.named(output, has_weights=True), resolve_device(device)
+    if weights is not None and weights.resolve() == files.weights.resolve():
         raise DataError(f"training would replace {weights}; choose another output")
     listing = Listing.of(list(map(Path, data)))
     val_listing = Listing.of([val], listing.class_names) if val else None
@@ -80,8 +77,7 @@ def train_classifier(
         after = accuracy(hits(module.to(place), held_out))
         if is_leader():
             display("Writing the graph", 0, 1)
-            state = {name: tensor.contiguous().clone() for name, tensor in module.cpu().state_dict().items()}
-            write_file(weights_file, safetensors.torch.save(state))
+            files.write_weights(module.cpu())
             files.write_graph(_graph(module, samples, listing.class_names or stated_class_names(module)))
             display("Writing the graph", 1, 1)
     report = None
@@ -92,7 +88,15 @@ def train_classifier(
             files.graph, files.bundle, calib=calib, val=judged, precision="int8", progress=progress
         )
     return TrainedClassifier(
-        files.graph, files.checkpoint, outcome, report, weights_file, conversion, len(held_out), after, before
+        files.graph,
+        files.checkpoint,
+        outcome,
+        report,
+        files.weights,
+        conversion,
+        len(held_out),
+        after,
+        before,
     )
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from edgekit.errors import EdgekitError
+from edgekit.models.presets import find_preset
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,7 @@ PRESETS = {
 def recipe_named(
     preset: str, steps: int | None = None, epsilon: float | None = None, seed: int = 0
 ) -> Recipe:
-    if preset not in PRESETS:
-        raise EdgekitError(f"there is no preset {preset!r}; choose from {', '.join(PRESETS)}")
-    recipe = PRESETS[preset]
+    recipe = find_preset(PRESETS, preset)
     steps = recipe.steps if steps is None else steps
     return replace(
         recipe,

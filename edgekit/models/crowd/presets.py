@@ -9,6 +9,7 @@ from edgekit.errors import EdgekitError
 from edgekit.models.crowd.edge import EdgeNetwork
 from edgekit.models.crowd.network import CrowdNetwork
 from edgekit.models.crowd.reference import ReferenceNetwork
+from edgekit.models.presets import find_preset, imagenet_steps
 from edgekit.tasks.crowd.tiling import ALIGNMENT
 from edgekit.training import Schedule
 
@@ -39,15 +40,7 @@ class Preset:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(
-            height=self.size[0],
-            width=self.size[1],
-            fit="letterbox",
-            color="rgb",
-            scale=1 / 255,
-            mean=(0.485, 0.456, 0.406),
-            std=(0.229, 0.224, 0.225),
-        )
+        return imagenet_steps(*self.size, "letterbox")
 
 
 PRESETS = {
@@ -75,9 +68,8 @@ PRESETS = {
 
 def preset_named(name: str, steps: int | None = None, seed: int = 0, **changes: Any) -> Preset:
     """`changes` are fields of a preset. None keeps its own."""
-    if name not in PRESETS:
-        raise EdgekitError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
-    preset = replace(PRESETS[name], **{key: value for key, value in changes.items() if value is not None})
+    given = {key: value for key, value in changes.items() if value is not None}
+    preset = replace(find_preset(PRESETS, name), **given)
     if preset.method not in get_args(Method):
         raise EdgekitError(f"there is no method {preset.method!r}; choose from {', '.join(get_args(Method))}")
     if not all(side in _SIDES for side in preset.size):

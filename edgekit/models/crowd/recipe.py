@@ -1,10 +1,9 @@
 """Training a counter: two equal stages, between which InVA finds its own domains, and one that prunes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +22,7 @@ from edgekit.progress import ProgressDisplay
 from edgekit.tasks.crowd.scores import Counts
 from edgekit.tasks.crowd.tiling import find_crowd
 from edgekit.training import Outcome, Task, resolve_device, train
+from edgekit.training.checkpoints import later_checkpoints
 from edgekit.training.loop import has_bfloat16
 from edgekit.training.seeding import seeded
 
@@ -52,41 +52,36 @@ def fit(
     *,
     device: str = "cpu",
     progress: ProgressDisplay,
+    settings: Mapping[str, str] | None = None,
 ) -> Fitted:
+    """`settings` are whatever else must be the same for the run to be resumed."""
     schedule, half = preset.schedule, preset.schedule.steps // 2
     schedule = replace(schedule, autocast=schedule.autocast and has_bfloat16(resolve_device(device)))
     trainer = _Trainer(preset, backbone, examples, held_out, schedule.autocast)
-    files = [checkpoint, *(checkpoint.with_suffix(f".{stage}.ckpt") for stage in ("second", "sparse"))]
-    for earlier, later in pairwise(files):
-        if not earlier.exists():
-            later.unlink(missing_ok=True)  # It would put an earlier run's weights in place of these.
+    second_checkpoint, sparse_checkpoint = later_checkpoints(checkpoint, "second", "sparse")
     run = partial(train, device=device, progress=progress)
 
     # VA and InVA do not differ yet, so either may go on from this stage's checkpoint.
-    outcome = run(trainer.task(), replace(schedule, steps=half, cool_down=0), files[0], title="First stage")
+    first = replace(schedule, steps=half, cool_down=0)
+    outcome = run(trainer.task(**(settings or {})), first, checkpoint, title="First stage")
     if preset.method == "inva":
         trainer.regroup(progress)
     task = trainer.task(method=preset.method, groups=preset.groups, subdomains=preset.subdomains)
     task = replace(task, score=lambda: 100 - trainer.count(held_out).relative_error())
     second = replace(schedule, steps=schedule.steps - half, seed=schedule.seed + _SEEDS)
-    outcome = _joined(outcome, half, run(task, second, files[1], title="Second stage"))
+    outcome = outcome.followed_by(run(task, second, second_checkpoint, title="Second stage"), half)
     if steps := math.ceil(preset.sparse_share * schedule.steps):
         names = [f"network.{name}" for name in trainer.network.prunable_weights()]
         for name in names:  # A frozen layer could not make up for what it loses.
             task.model.get_parameter(name).requires_grad_()
         last = replace(second, steps=steps, seed=second.seed + _SEEDS, sparse_from=0, paired_masks=True)
-        pruned = run(replace(task, sparse_weights=names), last, files[2], title="2:4 stage")
-        outcome = _joined(outcome, schedule.steps, pruned)
+        pruned = run(replace(task, sparse_weights=names), last, sparse_checkpoint, title="2:4 stage")
+        outcome = outcome.followed_by(pruned, schedule.steps)
     # Clipped gradients give dense crops less than their due, which leaves counts low by up to a tenth.
     few = examples[:: math.ceil(len(examples) / _MOST_FOR_GAIN)]
     trainer.network.gain = trainer.count(few).unbiasing_gain()
     counts = trainer.count(held_out)
     return Fitted(trainer.network.cpu(), outcome, trainer.groups, counts)
-
-
-def _joined(earlier: Outcome, steps: int, later: Outcome) -> Outcome:
-    scores = earlier.scores | {steps + step: score for step, score in later.scores.items()}
-    return Outcome(scores, steps + later.kept_step, earlier.resumed_from + later.resumed_from)
 
 
 class _Trainer:

@@ -13,6 +13,7 @@ from edgekit.bundle import Preprocessing
 from edgekit.data import preprocess, read_image
 from edgekit.data.preprocessing import placement
 from edgekit.errors import DataError
+from edgekit.models.held_out import hold_out_evenly
 from edgekit.tasks.crowd.labels import Scene
 
 SIGMA = 4.0
@@ -58,8 +59,7 @@ def hold_out(scenes: Sequence[Scene]) -> tuple[list[Scene], list[Scene]]:
             raise DataError(
                 f"the domain {domain!r} has one picture, and one is held out to choose the weights; add more"
             )
-        count = min(max(round(_HELD_OUT_SHARE * len(own)), 1), _MOST_HELD_OUT)
-        held += (own[(2 * index + 1) * len(own) // (2 * count)] for index in range(count))
+        held += hold_out_evenly(own, _HELD_OUT_SHARE, _MOST_HELD_OUT)[1]
     return [scene for scene in scenes if scene not in held], held
 
 

@@ -24,6 +24,7 @@ from edgekit.progress import ProgressDisplay
 from edgekit.tasks.crowd.counter import TASK
 from edgekit.tasks.crowd.labels import labelled_scenes
 from edgekit.training import resolve_device
+from edgekit.training.checkpoints import weights_digest
 from edgekit.training.outputs import Outputs, Trained, state_task
 from edgekit.training.processes import is_leader
 
@@ -51,12 +52,22 @@ def train_crowd(
         raise ModelError(f"{weights} does not exist, or is not a file; check the path")
     parts, steps = hold_out(labelled_scenes(Path(data), "train")), preset.preprocessing
     backbone = timm_module(preset.backbone, weights)
+    settings = {"the digest of --weights": weights_digest(backbone)} if weights else {}
     with ProgressDisplay(shown=progress and is_leader()) as display:
         examples, held_out = (
             [read_example(scene, steps) for scene in display.track("Reading the pictures", part, len(part))]
             for part in parts
         )
-        fitted = fit(preset, backbone, examples, held_out, files.checkpoint, device=device, progress=display)
+        fitted = fit(
+            preset,
+            backbone,
+            examples,
+            held_out,
+            files.checkpoint,
+            device=device,
+            progress=display,
+            settings=settings,
+        )
         if is_leader():
             display("Writing the graph", 0, 1)
             files.write_graph(crowd_graph(fitted.network, steps))

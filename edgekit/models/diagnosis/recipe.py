@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.errors import EdgekitError
 from edgekit.models.diagnosis.loss import batch_loss
 from edgekit.models.diagnosis.network import Diaformer, Size
 from edgekit.models.diagnosis.sequences import Batch, CodedCase, Mechanisms, make_batch
 from edgekit.models.diagnosis.step import Step
+from edgekit.models.presets import find_preset
 from edgekit.progress import ProgressDisplay
 from edgekit.tasks.diagnosis.cases import Case
 from edgekit.tasks.diagnosis.simulation import simulate
@@ -56,9 +56,7 @@ PRESETS = {
 
 
 def preset_named(name: str, cases: int, steps: int | None = None, seed: int = 0) -> Preset:
-    if name not in PRESETS:
-        raise EdgekitError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
-    preset = PRESETS[name]
+    preset = find_preset(PRESETS, name)
     if steps is None:
         steps = max(preset.schedule.steps, preset.passes * cases // (preset.batch_size * process_count()))
     return replace(preset, schedule=replace(preset.schedule, steps=steps, seed=seed))

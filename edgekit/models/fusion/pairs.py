@@ -11,6 +11,7 @@ from edgekit.arrays import Array
 from edgekit.data.images import find_images, read_image
 from edgekit.errors import DataError
 from edgekit.models.fusion.protocol import LINEAR
+from edgekit.models.held_out import hold_out_evenly
 
 _LAYOUT = "put colour pictures in rgb/ and NIR pictures of the same names in nir/"
 _HELD_OUT_SHARE = 0.1
@@ -69,9 +70,7 @@ def hold_out(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
         raise DataError(
             "training needs at least two pairs, as one is held out to choose the weights; add more"
         )
-    count = min(max(round(_HELD_OUT_SHARE * len(pairs)), 1), _MOST_HELD_OUT)
-    held = [(2 * index + 1) * len(pairs) // (2 * count) for index in range(count)]
-    return [pair for index, pair in enumerate(pairs) if index not in held], [pairs[index] for index in held]
+    return hold_out_evenly(pairs, _HELD_OUT_SHARE, _MOST_HELD_OUT)
 
 
 def fingerprint(pairs: Sequence[Pair]) -> str:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from edgekit.arrays import Array
-from edgekit.errors import EdgekitError
 from edgekit.models.fusion.edge import EdgeNetwork
 from edgekit.models.fusion.network import FusionNetwork, pack
 from edgekit.models.fusion.pairs import Pair, fingerprint
@@ -19,8 +18,10 @@ from edgekit.models.fusion.prior import dice_loss, edge_map
 from edgekit.models.fusion.protocol import darken, psnr
 from edgekit.models.fusion.reference import ReferenceNetwork
 from edgekit.models.fusion.simulation import Sample, draw_sample
+from edgekit.models.presets import find_preset
 from edgekit.progress import ProgressDisplay
 from edgekit.training import Outcome, Schedule, Task, train
+from edgekit.training.checkpoints import later_checkpoints
 from edgekit.training.seeding import seeded
 
 _SCORED_SIDE = 384
@@ -56,9 +57,7 @@ PRESETS = {
 
 
 def preset_named(name: str, steps: int | None = None, seed: int = 0) -> Preset:
-    if name not in PRESETS:
-        raise EdgekitError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
-    preset = PRESETS[name]
+    preset = find_preset(PRESETS, name)
     steps = preset.schedule.steps if steps is None else steps
     return replace(preset, schedule=replace(preset.schedule, steps=steps, seed=seed))
 
@@ -96,9 +95,7 @@ def fit(
         return total
 
     is_resumed = checkpoint is not None and checkpoint.exists()
-    finish_checkpoint = checkpoint and checkpoint.with_suffix(".finish.ckpt")
-    if finish_checkpoint and not is_resumed:
-        finish_checkpoint.unlink(missing_ok=True)  # It would put an earlier run's weights in place of these.
+    finish_checkpoint = checkpoint and later_checkpoints(checkpoint, "finish")[0]
     if teachers and not is_resumed:
         brief = replace(schedule, steps=max(round(preset.autoencoder_share * schedule.steps), 1))
         lesson = Task(teachers, batch, redrawing_loss)
@@ -128,9 +125,7 @@ def fit(
             progress=progress,
             title="Finishing on large crops",
         )
-        later = {schedule.steps + step: score for step, score in finish.scores.items()}
-        resumed_from = outcome.resumed_from + finish.resumed_from
-        outcome = Outcome(outcome.scores | later, schedule.steps + finish.kept_step, resumed_from)
+        outcome = outcome.followed_by(finish, schedule.steps)
     return network.cpu(), outcome
 
 

@@ -8,6 +8,7 @@ import torch
 
 from edgekit.bundle import Preprocessing
 from edgekit.errors import EdgekitError
+from edgekit.models.presets import find_preset, imagenet_steps
 from edgekit.models.scenes.detector import STRIDE
 from edgekit.models.scenes.presets import PRESETS, Course, Preset
 from edgekit.models.scenes.rtpb import Bias
@@ -45,7 +46,6 @@ class Recipe:
     def __post_init__(self) -> None:
         choices: list[tuple[str, str, Collection[str]]] = [
             ("the model", self.model, PARTS),
-            ("--preset", self.preset, PRESETS),
             *(("--without", part, PARTS.get(self.model, ())) for part in self.without),
         ]
         for name, value, known in choices:
@@ -63,7 +63,7 @@ class Recipe:
 
     @property
     def sizes(self) -> Preset:
-        preset = PRESETS[self.preset]
+        preset = find_preset(PRESETS, self.preset)
         height, width = self.size or (preset.height, preset.width)
         backbone = (self.backbone or preset.detector.backbone).removeprefix("timm:")
         slots = preset.slots if self.objects is None else self.objects
@@ -77,15 +77,7 @@ class Recipe:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(
-            height=self.sizes.height,
-            width=self.sizes.width,
-            fit="letterbox",
-            color="rgb",
-            scale=1 / 255,
-            mean=(0.485, 0.456, 0.406),
-            std=(0.229, 0.224, 0.225),
-        )
+        return imagenet_steps(self.sizes.height, self.sizes.width, "letterbox")
 
     def course(self, stage: Literal["detector", "head"], device: torch.device) -> Course:
         """Only the detector gains from bfloat16."""

@@ -26,13 +26,10 @@ from edgekit.tasks.scenes.interface import TASK
 from edgekit.training.outputs import state_task
 
 
-def weights_file(network: SceneNetwork) -> bytes:
-    """Safetensors, with all that `load_network` needs as metadata."""
-    state = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+def weights_metadata(network: SceneNetwork) -> dict[str, str]:
+    """All that `load_network` needs besides the weights."""
     recipe = TypeAdapter(Recipe).dump_json(network.recipe).decode()
-    return safetensors.torch.save(
-        state, {"recipe": recipe, "names": network.interface.vocabulary.model_dump_json()}
-    )
+    return {"recipe": recipe, "names": network.interface.vocabulary.model_dump_json()}
 
 
 def load_network(path: Path) -> SceneNetwork:

@@ -19,18 +19,16 @@ from edgekit.models.scenes.network import SceneNetwork, make_head
 from edgekit.models.scenes.prior import count_triplets
 from edgekit.models.scenes.recipe import Recipe
 from edgekit.models.scenes.scoring import network_hits
-from edgekit.models.scenes.storage import load_network, onnx_graph, weights_file
+from edgekit.models.scenes.storage import load_network, onnx_graph, weights_metadata
 from edgekit.progress import ProgressDisplay
 from edgekit.tasks.scenes.annotations import Annotations, Scene, read_annotations
 from edgekit.tasks.scenes.interface import Mode
 from edgekit.tasks.scenes.recall import Recall, recalls
 from edgekit.tasks.scenes.splits import digest, hold_out
 from edgekit.training import Outcome, Task, resolve_device, train
-from edgekit.training.outputs import Outputs, Trained, write_file
+from edgekit.training.outputs import Outputs, Trained
 from edgekit.training.processes import is_leader
 from edgekit.training.seeding import seeded
-
-_WEIGHTS_SUFFIX = ".safetensors"
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,8 @@ def train_scenes(
 
     `detector` is another model's NAME.safetensors, whose detector is then used as it is.
     """
-    files, place = Outputs.named(output, [_WEIGHTS_SUFFIX]), resolve_device(device)
-    weights, annotations = files.graph.with_suffix(_WEIGHTS_SUFFIX), read_annotations(data)
+    files, place = Outputs.named(output, has_weights=True), resolve_device(device)
+    annotations = read_annotations(data)
     vocabulary, (scenes, held_out) = annotations.vocabulary, _divide(annotations, val)
     finder = None
     if detector is not None:
@@ -80,7 +78,7 @@ def train_scenes(
         del views
         if is_leader():
             display("Writing the graph", 0, 1)
-            write_file(weights, weights_file(network))
+            files.write_weights(network, weights_metadata(network))
             files.write_graph(onnx_graph(network))
             display("Writing the graph", 1, 1)
     report = None
@@ -90,7 +88,7 @@ def train_scenes(
         )
     scores = {mode: recalls(found, len(vocabulary.predicates)) for mode, found in hits.items()}
     count = sum(len(scene.relations) > 0 for scene in held_out)
-    return TrainedScenes(files.graph, files.checkpoint, outcome, report, weights, count, scores, map50)
+    return TrainedScenes(files.graph, files.checkpoint, outcome, report, files.weights, count, scores, map50)
 
 
 def _divide(annotations: Annotations, val: Path | None) -> tuple[Sequence[Scene], Sequence[Scene]]:

@@ -16,7 +16,7 @@ from edgekit.models.crowd.domains import discover  # noqa: E402
 from edgekit.models.crowd.edge import EdgeNetwork  # noqa: E402
 from edgekit.models.crowd.presets import preset_named  # noqa: E402
 from edgekit.models.crowd.recipe import fit  # noqa: E402
-from edgekit.models.crowd.samples import SIGMA, Example, density_map, draw_crop, read_example  # noqa: E402
+from edgekit.models.crowd.samples import SIGMA, Example, density_map, draw_crop, hold_out, read_example  # noqa: E402
 from edgekit.progress import ProgressDisplay  # noqa: E402
 from edgekit.tasks.crowd.labels import Scene, labelled_scenes  # noqa: E402
 
@@ -42,6 +42,14 @@ def test_a_crops_map_lies_on_its_heads(size):
         seen += is_red.sum()
         assert (density[is_red] > 0.7 / (2 * np.pi * SIGMA**2)).all()
     assert seen
+
+
+def test_each_domain_has_an_evenly_spread_part_held_out():
+    scenes = [Scene(number, "hall" if number < 20 else "yard", None) for number in range(22)]
+    rest, held = ([scene.path for scene in part] for part in hold_out(scenes))
+    assert (held, sorted(rest + held)) == ([3, 10, 16, 21], list(range(22)))
+    with pytest.raises(DataError, match="'yard' has one picture"):
+        hold_out(scenes[:21])
 
 
 def test_labels_for_another_size_are_refused(tmp_path):
@@ -113,6 +121,7 @@ def test_the_edge_network_starts_with_the_backbones_features():
 
 
 def test_the_edge_loss_is_poissons():
+    torch.manual_seed(0)
     density, truth = torch.rand(2, 9) + 0.1
     expected = torch.nn.functional.poisson_nll_loss(density, truth, log_input=False, reduction="none")
     torch.testing.assert_close(edge_network().misfit(density, truth), expected)
