@@ -1,6 +1,7 @@
 """Progress on standard error."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -35,6 +36,13 @@ class ProgressDisplay:
         self._bars.add_task(stage, completed=done, total=total)
         if self._bars.disable:
             self._console.print(stage)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """For work that has no steps to count."""
+        self(name, 0, 1)
+        yield
+        self(name, 1, 1)
 
     def track(self, stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
         self(stage, 0, total)

@@ -32,14 +32,18 @@ class VideoReader:
             raise DataError(f"cannot read a frame of {path}; convert it, or save its frames as images")
         self.sources: Sequence[str] = [f"{path}[{frame}]" for frame in range(len(self._frames))]
 
-    def read(self, index: int, view: int) -> dict[str, Array]:
+    def frame(self, index: int) -> Array:
+        """In BGR, at the video's own size."""
         with self._lock:
             frame = self._frames.read(index)
         if frame is None:
             raise DataError(
                 f"cannot read {self.sources[index]}; convert the video, or save its frames as images"
             )
-        batch = preprocess(frame, self._steps, dtype=self._spec.dtype)
+        return frame
+
+    def read(self, index: int, view: int) -> dict[str, Array]:
+        batch = preprocess(self.frame(index), self._steps, dtype=self._spec.dtype)
         return {self._spec.name: batch.repeat(self.copies, axis=0)}
 
     def check_labels(self, class_count: int) -> None:
