@@ -44,6 +44,7 @@ def main(
             return
         print(f"{'Size':12}{'p50 ms':>9}{'ns a pixel':>12}{'peak MiB':>10}")
         for size in SIZES:
+            fuser.prepare(size[1], size[0])
             call = functools.partial(fuser, *frames(pairs[0], size)[:2])
             (latency,) = time_calls({"": call}, seconds=seconds).values()
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -1,6 +1,7 @@
 """Fusing a dark colour frame with a near-infrared one."""
 
 import logging
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -11,13 +12,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from edgekit.arrays import Array
+from edgekit.arrays import Array, Shape
 from edgekit.bundle import open_bundle
 from edgekit.errors import InputError, ModelError
 from edgekit.runtime import load
 from edgekit.runtime.tensorrt.options import TensorRTOptions
 from edgekit.streaming.exposure import metered_gain, sparse_grid
-from edgekit.streaming.tiles import spans
+from edgekit.streaming.tiles import Span, fewest_spans, stock_spans
 
 SHIPPED = Path(__file__).parent / "weights" / "fusion.edgekit"
 MOST_GAIN = 255
@@ -31,6 +32,8 @@ _LARGEST_TENSORRT_TILE = (1216, 2048)
 TENSORRT_OPTIONS = TensorRTOptions(
     axes={"height": (1, 480, _LARGEST_TENSORRT_TILE[0]), "width": (1, 640, _LARGEST_TENSORRT_TILE[1])}
 )
+_RECENT_FRAMES, _STEADY_FRAMES = 8, 3
+"""A size that has come this often among the latest frames is taken for a camera's."""
 _BLACK_MEAN = 1.5
 _BLANK_RANGE = 2
 _NO_NIR = 128
@@ -68,6 +71,10 @@ class Fuser:
         _check_model(path)
         self.engine = load(path, backend, threads, **{"tensorrt": TENSORRT_OPTIONS, **options})
         self._largest = _LARGEST_TENSORRT_TILE if self.engine.backend == "tensorrt" else _LARGEST_TILE
+        # Only the cpu backend compiles for each size, and other weights may see further than tiles overlap.
+        self._spares_compiling = self.engine.backend == "cpu" and Path(path) == SHIPPED
+        self._steady_sizes: set[Shape] = set()
+        self._recent_sizes: deque[Shape] = deque(maxlen=_RECENT_FRAMES)
         self._was_black = False
 
     def __call__(self, bgr: Array, nir: Array | None = None, gain: float | None = None) -> Array:
@@ -78,18 +85,26 @@ class Fuser:
         self._was_black = fused.mode == "nir"
         return fused.image
 
-    def fuse(self, bgr: Array, nir: Array | None = None, gain: float | None = None) -> Fused:
-        """Takes uint8 HxWx3 and HxW. `gain` multiplies the 8-bit colour values; None meters this frame."""
+    def fuse(
+        self, bgr: Array, nir: Array | None = None, gain: float | None = None, *, still: bool = False
+    ) -> Fused:
+        """Takes uint8 HxWx3 and HxW. `gain` multiplies the 8-bit colour values; None meters this frame.
+
+        For a `still`, no program is compiled for its very size. The result is the same either way.
+        """
         _check_frame("colour", bgr, "HxWx3", isinstance(bgr, np.ndarray) and bgr.shape[2:] == (3,))
         nir = np.full((*bgr.shape[:2], 1), _NO_NIR, np.uint8) if nir is None else _one_channel(nir, bgr)
         gain = metered_gain(bgr) if gain is None else _checked_gain(gain)
         is_blank = np.ptp(sparse_grid(nir)) <= _BLANK_RANGE
         if not is_blank and sparse_grid(bgr).mean() < _BLACK_MEAN:
             return Fused(nir.repeat(3, axis=2), "nir", gain)
+        if not still:
+            self._note_size(bgr.shape[:2])
         return Fused(self._run(bgr, nir, gain), "colour" if is_blank else "fused", gain)
 
     def prepare(self, height: int, width: int) -> None:
         """Gets ready for frames of this size, which the first such frame would otherwise wait for."""
+        self._steady_sizes.add((height, width))
         self.fuse(np.zeros((height, width, 3), np.uint8))
 
     def close(self) -> None:
@@ -101,14 +116,25 @@ class Fuser:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _note_size(self, size: Shape) -> None:
+        """The first is taken for a camera's at once, so that a stream does not stall on its third frame."""
+        self._recent_sizes.append(size)
+        if not self._steady_sizes or self._recent_sizes.count(size) >= _STEADY_FRAMES:
+            self._steady_sizes.add(size)
+
+    def _spans(self, size: Shape) -> list[list[Span]]:
+        if self._spares_compiling and size not in self._steady_sizes:
+            return stock_spans(size, self._largest)
+        return list(map(fewest_spans, size, self._largest))
+
     def _run(self, bgr: Array, nir: Array, gain: float) -> Array:
         def run(colour: Array, nir: Array) -> Array:
             feed = {"colour": colour[None], "nir": nir[None], "gain": np.full((1, 1, 1, 1), gain, np.float32)}
             result: Array = self.engine.run(feed)["fused"][0]
             return result
 
-        tiles = list(product(*map(spans, bgr.shape[:2], self._largest)))
-        if len(tiles) == 1:
+        tiles = list(product(*self._spans(bgr.shape[:2])))
+        if tuple(span.read.stop for span in tiles[0]) == bgr.shape[:2]:
             return run(bgr, nir)
         fused = np.empty(bgr.shape, np.uint8)
         for rows, columns in tiles:

@@ -13,6 +13,8 @@ from edgekit.streaming.tally import Tally
 
 _GAIN_ON_BYTES = 4.0
 """A deeper frame gets any gain beyond this before it is rounded to 8 bits, which keeps its dark values."""
+_STILLS_WORTH_COMPILING_FOR = 30
+"""So many of one size in a row lose about as much time to tiles as compiling takes."""
 _THUMBNAIL = (16, 12)
 _LEAST_CONTRAST, _LEAST_LIKENESS = 0.1, 0.7
 
@@ -24,6 +26,7 @@ class FusionStage:
         self._fuser, self._develop, self._align, self._gain, self._tally = fuser, develop, align, gain, tally
         self._exposure = Exposure()
         self._size: Size | None = None
+        self._alike_stills = 0
         self._thumbnail: Array | None = None
         self._count = 0
 
@@ -36,7 +39,10 @@ class FusionStage:
 
     def __call__(self, pair: Pair) -> Result:
         frame, timing = pair.color, self._tally.timing
-        self._prepare_for(size_of(frame.image))
+        if frame.is_timed:
+            self._prepare_for(size_of(frame.image))
+        else:
+            self._count_still(size_of(frame.image))
         with timing("preparation"):
             pictures = self._develop(pair)
             color = as_bytes(pictures.color, pictures.white)
@@ -44,7 +50,7 @@ class FusionStage:
             gain = self._gain or self._metered_gain(color, frame)
             lifted, lift = _lifted(pictures, color, gain)
         with timing("fusion"):
-            fused = self._fuser.fuse(lifted, nir, gain / lift)
+            fused = self._fuser.fuse(lifted, nir, gain / lift, still=not frame.is_timed)
         self._tell(pair, fused.used_nir, fused.mode == "nir")
         self._count += 1
         return Result(
@@ -70,6 +76,12 @@ class FusionStage:
                 self._tally.notices.say("size", text, every_s=10)
             self._fuser.prepare(size[1], size[0])
             self._size = size
+
+    def _count_still(self, size: Size) -> None:
+        self._alike_stills = self._alike_stills + 1 if size == self._size else 1
+        self._size = size
+        if self._alike_stills == _STILLS_WORTH_COMPILING_FOR:
+            self._fuser.prepare(size[1], size[0])
 
     def _metered_gain(self, color: Array, frame: Frame) -> float:
         """A folder may hold a sequence, whose exposure must be steady, or stills that each need their own."""

@@ -11,7 +11,7 @@ from edgekit.errors import InputError, ModelError
 from edgekit.models.fusion.protocol import darken, psnr
 from edgekit.streaming import fuser as fuser_module
 from edgekit.streaming.fuser import SHIPPED, Fuser
-from edgekit.streaming.tiles import REACH, STRIDE, spans
+from edgekit.streaming.tiles import REACH, STRIDE, fewest_spans, spans
 from tests.runtime.cpu.networks import needs_kernels
 from tests.support.bundles import save_bundle
 from tests.support.graphs import int8_classifier
@@ -93,6 +93,7 @@ def test_any_size_is_as_if_its_edges_were_repeated(any_size, size):
 def test_the_kernels_take_the_whole_graph_and_agree_at_an_odd_size(fuser, any_size):
     frames = DARK[:45, :71], NIR[:45, :71], GAIN
     assert fuser.engine.backend == "cpu"
+    fuser.prepare(45, 71)
     assert psnr(fuser(*frames), any_size(*frames)) > 42
 
 
@@ -106,9 +107,40 @@ def test_tiles_equal_the_whole_frame(any_size, monkeypatch, size):
         np.testing.assert_array_equal(tiled(dark, nir, gain), whole)
 
 
+@needs_kernels
+def test_a_still_in_stock_tiles_equals_a_cameras_frame(fuser):
+    bgr, nir = scene(333, 407)
+    dark, gain = darken(bgr, 4, np.random.default_rng(0))
+    still = fuser.fuse(dark, nir, gain, still=True).image
+    fuser.prepare(*nir.shape)
+    np.testing.assert_array_equal(still, fuser(dark, nir, gain))
+
+
+@needs_kernels
+def test_only_a_size_that_keeps_coming_gets_a_program_of_its_own(monkeypatch):
+    def sizes_run(size, **options):
+        fed.clear()
+        fuser.fuse(np.full((*size, 3), 20, np.uint8), **options)
+        return {colour.shape[1:3] for colour in fed}
+
+    fed = []
+    with Fuser(threads=1) as fuser:
+        monkeypatch.setattr(
+            fuser.engine, "run", lambda feed: fed.append(feed["colour"]) or {"fused": fed[-1]}
+        )
+        assert sizes_run((500, 700), still=True) == {(448, 448)}
+        assert sizes_run((480, 640)) == {(480, 640)}
+        assert [sizes_run((720, 1280)) for _ in range(3)] == [{(448, 448)}, {(448, 448)}, {(720, 1280)}]
+        assert [sizes_run((330, 900), still=True) for _ in range(3)] == [{(320, 320)}] * 3
+        assert sizes_run((99, 3000)) == {(112, 1632)}
+        fuser.prepare(600, 800)
+        assert (sizes_run((600, 800), still=True), sizes_run((480, 640))) == ({(600, 800)}, {(480, 640)})
+
+
+@pytest.mark.parametrize("cut", [fewest_spans, spans])
 @pytest.mark.parametrize("length", [512, 513, 768, 769, 2000, 4001])
-def test_tiles_are_of_one_size_and_cover_each_pixel_once_from_well_inside(length):
-    tiles, places = spans(length, 512), np.arange(length + -length % STRIDE)
+def test_tiles_are_of_one_size_and_cover_each_pixel_once_from_well_inside(cut, length):
+    tiles, places = cut(length, 512), np.arange(length + -length % STRIDE)
     assert len({len(places[tile.read]) for tile in tiles}) == 1
     assert np.concatenate([places[tile.read][tile.kept] for tile in tiles]).tolist() == list(range(length))
     for read, kept, written in tiles:

@@ -210,6 +210,14 @@ def test_a_change_of_size_goes_into_one_video(tmp_path):
     assert "the colour frames changed from 64x48 to 128x96" in figures.notices
 
 
+def test_a_folder_is_compiled_for_only_after_many_of_one_size(tmp_path):
+    widths = [8, 9, 9, 9, *[10] * 31, 11]
+    folder = save_images(tmp_path / "a", {f"{n}.png": numbered(0)[:8, :w] for n, w in enumerate(widths)})
+    figures = FusionLoop(folder, folder, fuser=(fuser := PlainFuser())).run()
+    assert fuser.prepared == [(8, 10)]
+    assert not any("changed from" in notice for notice in figures.notices)
+
+
 @needs_gstreamer
 def test_a_pipeline_that_changes_size():
     parts = [

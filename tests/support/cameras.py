@@ -130,11 +130,12 @@ class PlainFuser:
     def __init__(self):
         self.gate, self.entered = threading.Event(), threading.Event()
         self.gate.set()
+        self.prepared = []
 
     def prepare(self, height, width):
-        pass
+        self.prepared.append((height, width))
 
-    def fuse(self, bgr, nir, gain):
+    def fuse(self, bgr, nir, gain, still):
         self.entered.set()
         assert self.gate.wait(PATIENCE_S)
         return Fused(cv2.convertScaleAbs(bgr, alpha=gain), "colour" if nir is None else "fused", gain)
