@@ -19,6 +19,8 @@ from edgekit.graph.nodes import (
     sole_consumer,
 )
 
+_POOLED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
 
 def canonicalize(graph: ir.Graph) -> None:
     """Needs inferred shapes, and leaves dead nodes behind."""
@@ -33,7 +35,7 @@ def _replace(graph: ir.Graph, old: ir.Node, *new: ir.Node) -> None:
 
 
 def _mean_to_pool(graph: ir.Graph, node: ir.Node) -> None:
-    if not is_op(node, "ReduceMean"):
+    if not is_op(node, "ReduceMean") or operand(node, 0).dtype not in _POOLED_TYPES:
         return
     source, axes = operand(node, 0), constant(optional_operand(node, 1))
     if axes is None or source.shape is None or len(source.shape) != 4 or sorted(axes % 4) != [2, 3]:
@@ -51,7 +53,9 @@ def _reshape_to_flatten(graph: ir.Graph, node: ir.Node) -> None:
     before, after = operand(node, 0).shape, node.outputs[0].shape
     if before is None or after is None or len(before) < 2 or len(after) != 2:
         return
-    keeps_batch = before[0] == after[0] and not before.is_unknown_dim(0)
+    # An output's axes are named by hand, and its first is called the batch whatever it counts.
+    is_trusted = before.is_static(0) or not (before.is_unknown_dim(0) or node.outputs[0].is_graph_output())
+    keeps_batch = before[0] == after[0] and is_trusted
     features = ir.Shape(before[1:])
     keeps_features = features.is_static() and np.prod(features.numpy()) == after[1]
     if keeps_batch or keeps_features:
@@ -78,6 +82,8 @@ def _fold_gemm_factors(graph: ir.Graph, node: ir.Node) -> None:
     bias = constant(optional_operand(node, 2))
     if beta != 1 and bias is not None:
         set_operand(node, 2, add_constant(graph, f"{layer.name}.bias", np.asarray(bias * beta)))
+    # torch.mm gives a beta of 0 and no bias, which would cancel one that is added later.
+    if beta != 1 and (bias is not None or optional_operand(node, 2) is None):
         del node.attributes["beta"]
 
 
