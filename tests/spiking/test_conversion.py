@@ -195,3 +195,16 @@ def test_a_single_layer_has_nothing_to_spike(export):
 def test_wrong_requests(export, options, error, message):
     with pytest.raises(error, match=message):
         export(resnet(), **options)
+
+
+@pytest.mark.parametrize("steps", [7, 8])
+def test_padding_may_depend_on_the_size_of_the_picture(export, steps):
+    net = Net()
+    x = net.node("Relu", net.conv("x", "stem", 3, 8))
+    y = net.node("Conv", x, net.weight(4, 8, 3, 3, fan_in=72), auto_pad="SAME_UPPER", strides=[2, 2])
+    model = net.model({"x": ["n", 3, "h", "w"]}, {y: ["n", 4, None, None]})
+    path = export(model, spiking=steps).path
+    with edgekit.load(path) as engine, SpikingNetwork(path) as network:
+        for x in (X, X[..., :15, :13].copy()):
+            expected = run_unoptimised(model, {"x": x})[y]
+            assert max(relative_error(expected, run(x)) for run in (engine, network)) < 0.05

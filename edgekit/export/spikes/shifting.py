@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.arrays import Array
-from edgekit.errors import ModelError
 from edgekit.export.placement import only_moves, quantising_pair
 from edgekit.export.spikes.edits import follow_with, precede_with
 from edgekit.graph.canonical import bias_of
@@ -45,7 +44,7 @@ def shift_to_int8(model: ir.Model) -> ir.Model:
             output.dtype, owed[output] = ir.DataType.INT8, np.array(SHIFT, float)
         elif not any(debt.any() for debt in debts) or is_op(node, "Shape"):
             continue
-        elif (layer := as_layer(node)) and not debts[0].ndim and bias_of(layer) is not None:
+        elif (layer := as_layer(node)) and _can_read_shifted(layer):
             _pad_explicitly(graph, layer, float(debts[0]))
             scales = weight_scales(layer)
             sums = layer.matrix.sum(axis=1, dtype=np.float64) * (1 if scales is None else scales)
@@ -56,6 +55,20 @@ def shift_to_int8(model: ir.Model) -> ir.Model:
             for index, debt in enumerate(debts):
                 _add_to_operand(graph, node, index, debt)
     return model
+
+
+def _can_read_shifted(layer: Layer) -> bool:
+    """Whether it reads the codes themselves, and its padding is the same for inputs of every size."""
+    node = layer.node
+    if not is_op(operand(node, 0).producer(), "DequantizeLinear") or bias_of(layer) is None:
+        return False
+    is_automatic = attribute(node, "auto_pad", "NOTSET").startswith("SAME")
+    return not (is_automatic and None in _map_sizes(layer) and max(attribute(node, "strides", [1])) > 1)
+
+
+def _map_sizes(layer: Layer) -> list[int | None]:
+    stated = (operand(layer.node, 0).shape or ())[2:] or [None] * (layer.weight.ndim - 2)
+    return [size if isinstance(size, int) else None for size in stated]
 
 
 def _passed_on(node: ir.Node, debts: list[Array]) -> Array | None:
@@ -101,16 +114,7 @@ def _add_to_bias(graph: ir.Graph, layer: Layer, amount: Array) -> None:
 
 def _pad_explicitly(graph: ir.Graph, layer: Layer, debt: float) -> None:
     node, source, kernel = layer.node, operand(layer.node, 0), layer.weight.shape[2:]
-    sizes = [
-        size if isinstance(size, int) else None for size in (source.shape or ())[2:] or [None] * len(kernel)
-    ]
-    is_automatic = attribute(node, "auto_pad", "NOTSET").startswith("SAME")
-    if is_automatic and None in sizes and max(attribute(node, "strides", [1])) > 1:
-        raise ModelError(
-            f"the padding of layer '{layer.name}' depends on the input's size, which 8 steps cannot follow; "
-            "fix the size with --shape, or give --spiking 7"
-        )
-    pads = Window.of(node, kernel, tuple(size or 1 for size in sizes)).pads
+    pads = Window.of(node, kernel, tuple(size or 1 for size in _map_sizes(layer))).pads
     if not np.any(pads):
         return
     amounts = add_constant(graph, f"{layer.name}.pads", np.array([(0, 0), (0, 0), *pads], np.int64).T.ravel())
