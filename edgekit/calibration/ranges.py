@@ -65,8 +65,8 @@ def scales_from(histograms: Iterable[Mapping[str, Array]], tokens: Collection[st
     for sample in histograms:
         for name, histogram in sample.items():
             totals[name] = totals.get(name, 0) + histogram
-        for name, bins in top_bins.items():
-            bins.append(np.flatnonzero(sample[name][: _FINITE_BINS - 1]).max(initial=0))
+            if name in top_bins:
+                top_bins[name].append(np.flatnonzero(histogram[: _FINITE_BINS - 1]).max(initial=0))
     scales = {name: best_scale(total) for name, total in totals.items()}
     for name, bins in top_bins.items():
         scales[name] = max(scales[name], float(_EDGES[int(np.median(bins)) + 1]) / INT8_MAX)
@@ -115,13 +115,13 @@ def _stacked(
     model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Array]
 ) -> dict[str, Array]:
     samples = list(sample_summaries(model, list(names), data, summarise)) if names else []
-    return {name: np.stack([sample[name] for sample in samples]) for name in names}
+    return {name: np.stack([sample[name] for sample in samples if name in sample]) for name in names}
 
 
 def sample_summaries(
     model: ir.Model, names: Collection[str], data: Dataset, summarise: Callable[[str, Array], Summary]
 ) -> Iterator[dict[str, Summary]]:
-    """For each sample, what `summarise` makes of each named value."""
+    """For each sample, what `summarise` makes of each named value that is not empty."""
     run = Slice(model, names_of(model.graph.inputs), names)
 
     def measure(position: int) -> dict[str, Summary]:
@@ -133,6 +133,14 @@ def sample_summaries(
                     f"{sample.source} makes the model's value '{name}' NaN or infinite; "
                     "check the sample's preprocessing and the model's weights"
                 )
-        return {name: summarise(name, array) for name, array in values.items()}
+        return {name: summarise(name, array) for name, array in values.items() if array.size}
 
-    return in_parallel(measure, range(len(data)))
+    always_empty = set(names)
+    for summaries in in_parallel(measure, range(len(data))):
+        always_empty -= summaries.keys()
+        yield summaries
+    if always_empty:
+        raise DataError(
+            f"the model's value '{min(always_empty)}' is empty for all of {len(data)} samples; "
+            "give calibration data in which the model finds something"
+        )

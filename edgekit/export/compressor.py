@@ -16,7 +16,7 @@ from edgekit.export.placement import measured_values
 from edgekit.export.solver import Form, Weights
 from edgekit.export.sweep import FULL, ROUGH, Depth, sweep
 from edgekit.export.units import find_units
-from edgekit.graph.attention import after_attention, after_top_k
+from edgekit.graph.attention import after_attention, after_choice
 from edgekit.graph.nodes import name_of
 from edgekit.progress import ProgressDisplay
 
@@ -89,8 +89,8 @@ class Compressor:
             else replace(ROUGH, least_samples=FULL.least_samples)
         )
         # After attention, fitting a layer to undo earlier errors was found to add more error than it removed.
-        # After a TopK, the two networks' rows need not even be of the same thing.
-        unfit = after_attention(self._source.graph) | after_top_k(self._source.graph)
+        # After a choice of rows, the two networks' rows need not even be of the same thing.
+        unfit = after_attention(self._source.graph) | after_choice(self._source.graph)
         alone = {name: forms[name] for name in forms if self.units[name].layer.node in unfit}
         absorbing = {name: forms[name] for name in forms if name not in alone}
         solved = chain(

@@ -14,7 +14,7 @@ from edgekit.data import Dataset
 from edgekit.export.centring import centre_lopsided
 from edgekit.export.placement import measured_values
 from edgekit.export.units import find_units
-from edgekit.graph.channels import TiedChannels, scalable_channels
+from edgekit.graph.channels import TiedChannels, is_capped_relu, scalable_channels
 from edgekit.graph.layers import Layer
 from edgekit.graph.nodes import add_constant, constant, derived_node, is_op, name_of, set_operand
 
@@ -28,9 +28,11 @@ _NOISE_LEFT_FOR_A_MUL = 0.5
 def equalise(source: ir.Model, data: Dataset) -> ir.Model:
     model = source.clone()
     units = find_units(model.graph)
-    quantised = set(measured_values(model.graph, units.values()))
+    bounded = set(measured_values(model.graph, units.values()))
+    # A gain must not lift a channel into the ceiling of a ReLU6, even if it is quiet where it is quantised.
+    bounded |= {name_of(node.outputs[0]) for node in model.graph if is_capped_relu(node)}
     sets = {
-        tied: [name_of(value) for value in tied.values if value.name in quantised]
+        tied: [name_of(value) for value in tied.values if value.name in bounded]
         for tied in scalable_channels([unit.layer for unit in units.values()])
     }
     axes = {name: tied.axis for tied, names in sets.items() for name in names}

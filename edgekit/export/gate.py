@@ -124,7 +124,7 @@ class Gate:
     def _climb(self, ladder: Ladder) -> Outcome | None:
         """Solves the network at a likely rung, then moves to nearby ones with the solutions it has."""
         best, rung = self._first_guess(ladder)
-        for solves_left in reversed(range(_MOST_SOLVES)):
+        for _ in range(_MOST_SOLVES):
             nearby = self._solve(ladder, rung)
             found = self._search(ladder, rung)
             if found is not None and (best is None or found.rung >= best.rung):
@@ -134,7 +134,7 @@ class Gate:
             if found is not None and (found.rung in nearby or not self._compressor.has_rich_data):
                 break
             # Nothing is refused before the floor itself has been solved.
-            rung = ladder.floor if found is None or (best is None and solves_left == 1) else found.rung
+            rung = ladder.floor if found is None else found.rung
         return best
 
     def _first_guess(self, ladder: Ladder) -> tuple[Outcome | None, int]:

@@ -60,7 +60,9 @@ def _orders(channels: ChannelMap, scores: Mapping[Unit, Array], target: Target) 
     def rows_of(unit: Unit) -> Array:
         """With its columns in the order that has been chosen so far."""
         read = channels.values.get(unit.source)
-        moved = scores[unit] if read is None else scores[unit][..., read.order(orders)]
+        moved = scores[unit]
+        if read and read.size == unit.layer.in_channels:  # A layer that mixes tokens reads another axis.
+            moved = moved[..., read.order(orders)]
         return moved.reshape(len(moved), -1)
 
     for bank in dict.fromkeys(bank.root for axis in channels.values.values() for bank in axis.banks):

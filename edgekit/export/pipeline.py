@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 import edgekit
 from edgekit.bundle import Accuracy, Manifest, Preprocessing, write_bundle
@@ -21,6 +21,7 @@ from edgekit.export.costs import Target
 from edgekit.export.defaults import default_precision
 from edgekit.export.equalise import equalise
 from edgekit.export.examples import Shapes, as_example
+from edgekit.export.fidelity import confirm_simplified
 from edgekit.export.frames import taking_frames
 from edgekit.export.frontends.user_code import load_object
 from edgekit.export.gate import Gate
@@ -42,6 +43,7 @@ from edgekit.export.units import why_fixed
 from edgekit.graph.dequantise import dequantised, is_quantised
 from edgekit.graph.io import check_model, serialize
 from edgekit.graph.layers import Layer, Precision, sized_layers
+from edgekit.graph.widen import widened
 from edgekit.progress import ProgressDisplay
 from edgekit.runtime.threads import default_threads
 from edgekit.tasks.box_formats import check_outputs
@@ -104,12 +106,15 @@ def export_model(
     example = as_example(example_inputs)
     request = Request(model, weights, trust_pickle, preprocessing, example, shapes, calib, detector, state)
     # BLAS counts the machine's cores, and in a container that may use fewer its threads stall one another.
-    with ProgressDisplay(shown=progress) as display, threadpool_limits(default_threads(), "blas"):
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = min([default_threads(), *(library["num_threads"] for library in blas.info())])
+    with ProgressDisplay(shown=progress) as display, blas.limit(limits=threads):
         display("Reading the model", 0, 1)
         source = load_source(request)
         display("Reading the model", 1, 1)
         calib_set, val_set = open_data(calib, source), open_data(val, source)
         source, notes = sized(source, calib_set or val_set, example)
+        confirm_simplified(source)
         export = _Export(source, options, display, has_calib=calib is not None)
         manifest = export.write(path, calib_set, val_set)
     seconds = time.monotonic() - started
@@ -124,31 +129,36 @@ class _Export:
             check_outputs(source.box_format, [spec.usual_shape for spec in source.outputs])
         self.notes: list[str] = []
         self._source = source
-        self._start = source.model
-        """What is compressed. The judge compares with the source itself."""
-        if (
-            has_calib
-            and (options.sparse24 or options.precision or options.spiking)
-            and is_quantised(source.model)
-        ):
-            self._start = dequantised(source.model)
-            self.notes.append("The model was already quantised; its scales were dropped and found again.")
-        if options.spiking:
-            self.notes += Anatomy(self._start.graph).remarks(options.hybrid)
         self._options = options
         self._spiking: Spiking | None = None
         self._progress = progress
-        self._layers = {layer.name: layer for layer in self._sized_layers(self._start)}
+        layers = self._sized_layers(source.model)
+        self._asked = spiking_precision(options.spiking) if options.spiking else options.precision
+        self._precision = self._asked or default_precision(source, layers, has_calib, options.sparse24)
+        self._start = self._in_float32(layers) if has_calib else source.model
+        """What is compressed. The judge compares with the source itself."""
+        if self._start is not source.model:
+            layers = self._sized_layers(self._start)
+        self._layers = {layer.name: layer for layer in layers}
+        if options.spiking:
+            self.notes += Anatomy(self._start.graph).remarks(options.hybrid)
+
+    def _in_float32(self, layers: Sequence[Layer]) -> ir.Model:
+        """The solver reads only float32. A source that is already what was asked for is left alone."""
+        model, sparse24 = self._source.model, self._options.sparse24
+        if (sparse24 or self._asked) and is_quantised(model):
+            model = dequantised(model)
+            self.notes.append("The model was already quantised; its scales were dropped and found again.")
+        changes = sparse24 or self._precision == "int8" or self._asked == "fp32"
+        if changes and any(layer.precision == "fp16" for layer in layers):
+            model = widened(model)
+        return model
 
     def write(self, path: Path, calib: Dataset | None, val: Dataset | None) -> Manifest:
-        source, options = self._source, self._options
-        asked = spiking_precision(options.spiking) if options.spiking else options.precision
-        precision = asked or default_precision(
-            source, self._layers.values(), calib is not None, options.sparse24
-        )
+        source, options, precision = self._source, self._options, self._precision
         if calib is None:
             self._check_data_is_not_needed(precision)
-        elif precision == "fp32" and asked is None:
+        elif precision == "fp32" and self._asked is None:
             self.notes.append("Small policies and models with state stay fp32 unless --precision is given.")
         if precision != "fp32" and not self._layers:
             self.notes.append(

@@ -93,7 +93,13 @@ def _passed_through(node: ir.Node) -> list[ir.Value]:
 
 def measured_values(graph: ir.Graph, units: Collection[Unit]) -> list[str]:
     """Every value whose range may be needed, whichever of the units end up INT8."""
-    return [name_of(value) for value in find_sites(graph, units)]
+    sites = find_sites(graph, units)
+    # What pads for a MaxPool may be minus infinity, and takes its scale from the pool's result.
+    return [
+        name_of(value)
+        for value in sites
+        if not (is_op(value.producer(), "Pad") and is_op(sole_consumer(value), "MaxPool"))
+    ]
 
 
 def quantising_pair(

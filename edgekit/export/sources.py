@@ -22,11 +22,11 @@ from edgekit.calibration.running import Slice
 from edgekit.data import Data, resolve_preprocessing
 from edgekit.errors import ModelError, install_line
 from edgekit.export.examples import Example, Shapes, example_for_module, example_of_shapes, shapes_by_name
+from edgekit.export.frontends.onnx_files import read_onnx
 from edgekit.export.frontends.reading import HUB, TIMM, Reading
-from edgekit.export.frontends.ultralytics import read_metadata
 from edgekit.export.frontends.user_code import names_code
 from edgekit.export.state_names import state_by_name
-from edgekit.graph.io import check_model, read_model
+from edgekit.graph.io import check_model
 from edgekit.graph.nodes import names_of
 from edgekit.graph.shapes import with_input_shapes
 from edgekit.graph.simplify import simplify
@@ -70,6 +70,7 @@ class Request:
 @dataclass(frozen=True)
 class Source:
     model: ir.Model
+    as_given: ir.Model
     name: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -112,9 +113,8 @@ def load_source(request: Request) -> Source:
     state = state_by_name(inputs, outputs, request.state)
     box_format = request.box_format or reading.box_format
     class_names = reading.class_names or stated_class_names(proto)
-    return Source(
-        model, _name(given), inputs, outputs, steps, class_names, box_format, state, stated_task(proto)
-    )
+    name, task = _name(given), stated_task(proto)
+    return Source(model, reading.model, name, inputs, outputs, steps, class_names, box_format, state, task)
 
 
 def _name(model: Any) -> str:
@@ -133,13 +133,13 @@ def _read(model: Any, request: Request) -> Reading:
             raise ModelError("--weights goes with file.py:factory or timm:NAME; other models bring their own")
         _require_file(request.weights)
     if isinstance(model, onnx.ModelProto):
-        return read_metadata(read_model(model.SerializeToString()))
+        return read_onnx(model.SerializeToString())
     if is_named and not takes_weights and not model.startswith(HUB):
         path = Path(model)
         if path.suffix.lower() == ".edgekit":
             raise ModelError(f"{path} is already a bundle; export the model that it was made from")
         if path.suffix.lower() not in _TORCH_SUFFIXES:
-            return read_metadata(read_model(path))
+            return read_onnx(path)
         _require_file(path)
     try:
         from edgekit.export.frontends.torch_models import read_torch

@@ -115,8 +115,10 @@ def _observe(
     clipped: set[int] = set()
     keeps_rows = unit.is_rectified
 
-    def observe(sample: int, values: list[Values]) -> tuple[Array, Array]:
+    def observe(sample: int, values: list[Values]) -> tuple[Array, Array] | None:
         wanted, given = values[0][result], values[-1]
+        if not wanted.size:  # Such as the head of a detector that found nothing.
+            return None
         if _energy(values[0][original]) > _MOST_ENERGY_LOST * _energy(given[source]):
             clipped.add(sample)
         count, random = position_count(layer, wanted), np.random.default_rng(sample)
@@ -137,6 +139,8 @@ def _observe(
         # No weights can undo such clipping, and one of those samples can outweigh all the rest.
         left_out: dict[int, tuple[Array, Array]] = {}
         for sample, found in enumerate(cohort.advance(taps, samples, observe)):
+            if found is None:
+                continue
             if sample in clipped:
                 left_out[sample] = found
             elif is_unseen[sample] and layer.groups == 1:

@@ -87,11 +87,26 @@ def _unit(layer: Layer, depths: dict[ir.Value, tuple[int, int]]) -> Unit:
     add = _following_add(output)
     if add is not None:
         skip = _other_operand(add, output)
-        is_same_shape = skip.shape is not None and skip.shape == output.shape
         # Where two layers meet, the one at the end of the longer path is the main branch.
-        if is_same_shape and skip in depths and depths[skip] < depths[output]:
+        if _is_same_shape(skip, output, layer) and skip in depths and depths[skip] < depths[output]:
             return Unit(layer, bias, bias_add, add)
     return Unit(layer, bias, bias_add, None)
+
+
+def _is_same_shape(skip: ir.Value, output: ir.Value, layer: Layer) -> bool:
+    """Inference names the free sizes of each feature map anew, so there any two are taken to agree."""
+    if skip.shape is None or output.shape is None or len(skip.shape) != len(output.shape):
+        return False
+    return all(
+        ours == theirs
+        or (
+            layer.op_type == "Conv"
+            and axis != 1
+            and not isinstance(ours, int)
+            and not isinstance(theirs, int)
+        )
+        for axis, (ours, theirs) in enumerate(zip(skip.shape, output.shape, strict=True))
+    )
 
 
 def _following_add(value: ir.Value) -> ir.Node | None:

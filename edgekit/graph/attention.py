@@ -1,4 +1,4 @@
-"""Where attention, or a choice of rows by TopK, starts in a graph."""
+"""Where attention, or a choice of rows by their values, starts in a graph."""
 
 from collections.abc import Callable
 
@@ -17,9 +17,11 @@ def after_attention(graph: ir.Graph) -> set[ir.Node]:
     return _from(graph, attends)
 
 
-def after_top_k(graph: ir.Graph) -> set[ir.Node]:
-    """The nodes that depend on a TopK. A small error before it can put their rows in another order."""
-    return _from(graph, lambda node: is_op(node, "TopK"))
+def after_choice(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes that depend on a TopK or the like. A small error before it can give them other rows."""
+    return _from(
+        graph, lambda node: is_op(node, "TopK", "NonZero", "Compress", "NonMaxSuppression", "Unique")
+    )
 
 
 def _from(graph: ir.Graph, is_start: Callable[[ir.Node], bool]) -> set[ir.Node]:

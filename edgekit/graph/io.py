@@ -47,6 +47,7 @@ def read_model(source: Path | bytes) -> ir.Model:
         raise ModelError(f"{label} is not valid ONNX; export it again ({cause})") from error
     passes.RemoveInitializersFromInputsPass()(model)
     _settle_weights(model.graph)
+    _free_negative_sizes(model)
     passes.NameFixPass()(model)
     # From version 4 on, an initializer need not also be an input.
     model.ir_version = max(model.ir_version, 4)
@@ -60,6 +61,15 @@ def _settle_weights(graph: ir.Graph) -> None:
         value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
         if value.is_graph_output():
             output_by_copy(graph, value)
+
+
+def _free_negative_sizes(model: ir.Model) -> None:
+    """Paddle and others write a free axis as -1."""
+    for graph in model.graphs():
+        for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+            sizes = [None if isinstance(size, int) and size < 0 else size for size in value.shape or ()]
+            if any(size is None for size in sizes):
+                value.shape = ir.Shape(sizes)
 
 
 def serialize(model: ir.Model) -> bytes:

@@ -89,9 +89,10 @@ def derived_node(op_type: str, inputs: list[ir.Value], name: str, **attributes: 
     return node
 
 
-def output_by_copy(graph: ir.Graph, value: ir.Value) -> None:
+def output_by_copy(graph: ir.Graph, value: ir.Value) -> ir.Node:
     """Lets an Identity node take the value's name, and its place among the outputs."""
     copy = derived_node("Identity", [value], name_of(value))
     value.name, copy.name = f"{value.name}::original", f"{value.name}::copy"
     graph.append(copy)
     graph.outputs[graph.outputs.index(value)] = copy.outputs[0]
+    return copy

@@ -77,3 +77,18 @@ def test_timm_preprocessing_and_classes_come_from_the_model():
 def test_mistakes_name_their_cure(path, model, options, message):
     with pytest.raises(ModelError, match=message):
         edgekit.export_model(model, path, **options)
+
+
+class Gaussian(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.log_spread = nn.Linear(8, 2), nn.Parameter(torch.ones(2))
+
+    def forward(self, seen):
+        return self.mean(seen), self.log_spread.expand(seen.shape[0], 2)
+
+
+def test_a_module_may_return_a_parameter(path):
+    edgekit.export_model(Gaussian(), path, example_inputs=torch.zeros(1, 8))
+    with edgekit.load(path) as engine:
+        np.testing.assert_array_equal(engine(np.zeros((3, 8), np.float32))[1], np.ones((3, 2)))

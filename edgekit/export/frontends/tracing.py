@@ -68,7 +68,7 @@ def _run(module: torch.nn.Module, example: Any) -> list[Array]:
             f"the module does not run on {', '.join(shapes)} ({first_line(error)}); "
             "give example_inputs or a --shape that it takes"
         ) from error
-    return [output.cpu().numpy() for output in outputs if isinstance(output, torch.Tensor)]
+    return [output.detach().cpu().numpy() for output in outputs if isinstance(output, torch.Tensor)]
 
 
 def _convert(module: torch.nn.Module, example: Any, free_batch: bool) -> ir.Model:
