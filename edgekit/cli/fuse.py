@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import edgekit
-from edgekit.cli.options import BackendOption, JsonOption, ThreadsOption, backend_choice
+from edgekit.cli.options import (
+    BackendOption,
+    HostRootOption,
+    JsonOption,
+    SensorOption,
+    ThreadsOption,
+    backend_choice,
+    positive_option,
+)
 
 if TYPE_CHECKING:
     from edgekit.streaming import Mosaic
@@ -54,22 +62,21 @@ def fuse(
         Path | None, typer.Option(metavar="BUNDLE", help="Fusion weights. By default, the shipped ones.")
     ] = None,
     detector: Annotated[
-        Path | None, typer.Option(metavar="BUNDLE", help="Find boxes in each fused frame.")
+        Path | None,
+        typer.Option(metavar="BUNDLE", help="Find boxes in each fused frame. From export --detector."),
     ] = None,
     counter: Annotated[
         Path | None, typer.Option(metavar="BUNDLE", help="Count the people in each fused frame.")
     ] = None,
     gain: Annotated[
-        float | None, typer.Option(metavar="FACTOR", help="By default, automatic exposure.")
+        float | None, positive_option("--gain", "FACTOR", "By default, automatic exposure.")
     ] = None,
     tolerance: Annotated[float, typer.Option(min=0, metavar="MS", help="The most skew in a pair.")] = 50,
     reconnect: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long to try a lost colour camera; or inf.")
     ] = 30,
     frames: Annotated[int | None, typer.Option(min=1, metavar="COUNT", help="Stop after this many.")] = None,
-    seconds: Annotated[
-        float | None, typer.Option("--seconds", metavar="SECONDS", help="Stop after this long.")
-    ] = None,
+    seconds: Annotated[float | None, positive_option("--seconds", "SECONDS", "Stop after this long.")] = None,
     side_by_side: Annotated[
         bool, typer.Option("--side-by-side", help="Write colour, NIR and fused, with any boxes or heat map.")
     ] = False,
@@ -78,16 +85,14 @@ def fuse(
     ] = "png",
     backend: BackendOption = "auto",
     threads: ThreadsOption = None,
-    sensor: Annotated[str, typer.Option(metavar="NAME", help="For power, as in edgekit profile.")] = "auto",
+    sensor: SensorOption = "auto",
+    host_root: HostRootOption = Path("/"),
     html: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write a profiling report.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Fuse a dark colour stream with a near-infrared one."""
     if (nir is None) == (mosaic is None):
         raise typer.BadParameter("give one of --nir SOURCE and --mosaic PATTERN")
-    for name, value in {"--gain": gain, "--seconds": seconds}.items():
-        if value is not None and not 0 < value < float("inf"):
-            raise typer.BadParameter("expected a number above 0", param_hint=name)
     if html and html.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter("the name must end in .html", param_hint="--html")
     choice, streaming = backend_choice(backend), edgekit.streaming
@@ -96,6 +101,7 @@ def fuse(
     import cv2
 
     from edgekit.cli.fuse_output import finish, watching
+    from edgekit.progress import ProgressDisplay
     from edgekit.streaming.sinks.base import require_writable
     from edgekit.tasks import Detector
     from edgekit.tasks.crowd import CrowdCounter
@@ -107,26 +113,31 @@ def fuse(
     sinks = [
         streaming.open_sink(sink, side_by_side=side_by_side, image_format=image_format) for sink in output
     ]
+    # Before any model is loaded, which the first time takes seconds, or minutes on TensorRT.
+    rig = streaming.Registration.load(registration) if registration else None
+    layout = None if mosaic is None else _mosaic(mosaic)
+    named = {"detector": (Detector, detector), "counter": (CrowdCounter, counter)}
     with ExitStack() as opened:
-        fuser = opened.enter_context(streaming.Fuser(model, backend=choice, threads=threads))
-        named = {"detector": (Detector, detector), "counter": (CrowdCounter, counter)}
-        steps = {
-            name: step(opened.enter_context(edgekit.load(bundle, choice, threads)))
-            for name, (step, bundle) in named.items()
-            if bundle
-        }
+        with ProgressDisplay() as progress, progress.stage("Loading models"):
+            steps = {
+                name: step(opened.enter_context(edgekit.load(bundle, choice, threads)))
+                for name, (step, bundle) in named.items()
+                if bundle
+            }
+            fuser = opened.enter_context(streaming.Fuser(model, backend=choice, threads=threads))
         loop = make_loop(
             *sources,
             sinks=sinks,
             steps=steps,
-            registration=registration,
-            mosaic=None if mosaic is None else _mosaic(mosaic),
+            registration=rig,
+            mosaic=layout,
             fuser=fuser,
             gain=gain,
             tolerance_ms=tolerance,
             reconnect_s=reconnect,
             max_frames=frames,
             sensor=sensor,
+            host_root=host_root,
         )
         with watching(loop):
             loop.run(seconds)

@@ -49,7 +49,7 @@ class _Terminal(logging.Handler):
     def _status(self) -> str:
         figures = self._loop.figures()
         if figures.age is None:
-            return "Starting"
+            return "Starting; a new frame size takes some seconds, once"
         energy = f", {figure(figures.mj_per_frame, 'mJ')} each" if figures.mj_per_frame else ""
         return (
             f"{figures.frames:,} frames, {self._loop.recent_frames_per_s:.1f}/s{energy}, "

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -34,6 +35,16 @@ def _threads(count: int | None) -> int | None:
     return count
 
 
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter("expected a number above 0")
+    return value
+
+
+def positive_option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, callback=_positive)
+
+
 BundleArgument: TypeAlias = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="An .edgekit bundle, or a plain .onnx file.")
 ]
@@ -48,6 +59,13 @@ ThreadsOption: TypeAlias = Annotated[
     ),
 ]
 JsonOption: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+SensorOption: TypeAlias = Annotated[
+    Literal["auto", "ina3221", "nvml", "rapl", "none"],
+    typer.Option(metavar="NAME", help="For power: auto, ina3221, nvml, rapl or none."),
+]
+HostRootOption: TypeAlias = Annotated[
+    Path, typer.Option(metavar="FOLDER", help="In a container, where the host's / is mounted.")
+]
 SetOption: TypeAlias = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="An option of the model's own task. May be repeated."),

@@ -1,16 +1,23 @@
 """`edgekit profile`."""
 
-import math
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from edgekit.cli.options import BackendOption, JsonOption, ThreadsOption, backend_choice
+from edgekit.cli.options import (
+    BackendOption,
+    HostRootOption,
+    JsonOption,
+    SensorOption,
+    ThreadsOption,
+    backend_choice,
+    positive_option,
+)
 
 _COMMAND = "edgekit.command"
-_SENSORS = ("auto", "ina3221", "nvml", "rapl", "none")
 
 
 class ProfileCommand(TyperCommand):
@@ -22,21 +29,11 @@ class ProfileCommand(TyperCommand):
         return super().parse_args(ctx, args[:split])
 
 
-def _positive(value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
-        raise typer.BadParameter("expected a number above 0")
-    return value
-
-
 def _writable(path: Path | None) -> Path | None:
     """Now, and not after minutes of measuring."""
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise typer.BadParameter(f"{path} is not a file's name in a folder that exists")
+    if path and (path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
+        raise typer.BadParameter(f"{path} is not a file's name in a folder that exists and is writable")
     return path
-
-
-def _amount(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, callback=_positive)
 
 
 def _output(metavar: str, text: str) -> Any:
@@ -53,10 +50,10 @@ def profile(
     ] = None,
     seconds: Annotated[
         float | None,
-        _amount("--seconds", "SECONDS", "Time each model for this long (3), or stop COMMAND then."),
+        positive_option("--seconds", "SECONDS", "Time each model for this long (3), or stop COMMAND then."),
     ] = None,
     rate_hz: Annotated[
-        float | None, _amount("--rate", "HZ", "Pace calls, and count missed deadlines.")
+        float | None, positive_option("--rate", "HZ", "Pace calls, and count missed deadlines.")
     ] = None,
     inputs: Annotated[
         Path | None,
@@ -67,19 +64,20 @@ def profile(
     ] = False,
     backend: BackendOption = "auto",
     threads: ThreadsOption = None,
-    sensor: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(_SENSORS)}.")] = "auto",
-    host_root: Annotated[
-        Path, typer.Option(metavar="FOLDER", help="In a container, where the host's / is mounted.")
-    ] = Path("/"),
+    sensor: SensorOption = "auto",
+    host_root: HostRootOption = Path("/"),
     budget_watts: Annotated[
-        float | None, _amount("--budget", "WATTS", "Show the headroom to this power.")
+        float | None, positive_option("--budget", "WATTS", "Show the headroom to this power.")
     ] = None,
-    battery_wh: Annotated[float | None, _amount("--battery", "WH", "Show the hours on this battery.")] = None,
+    battery_wh: Annotated[
+        float | None, positive_option("--battery", "WH", "Show the hours on this battery.")
+    ] = None,
     tegrastats: Annotated[
         Path | None, typer.Option(metavar="LOG", help="Report on a tegrastats log.")
     ] = None,
     interval_ms: Annotated[
-        float | None, _amount("--interval", "MS", "Between the log's lines, if they have no time stamps.")
+        float | None,
+        positive_option("--interval", "MS", "Between the log's lines, if they have no time stamps."),
     ] = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="OLD.json", help="Fail if worse than this earlier --json output.")
@@ -100,8 +98,6 @@ def profile(
     command: list[str] = context.meta[_COMMAND]
     if [bool(files), bool(command), bool(tegrastats)].count(True) != 1:
         raise typer.BadParameter("give one of FILE..., -- COMMAND and --tegrastats LOG")
-    if sensor not in _SENSORS:
-        raise typer.BadParameter(f"{sensor!r} is not one of {', '.join(_SENSORS)}", param_hint="--sensor")
     if not files and (rate_hz or inputs or layers or threads or backend != "auto"):
         raise typer.BadParameter("--rate, --input, --layers, --backend and --threads apply only to FILE...")
     if (interval_ms and not tegrastats) or (tegrastats and (seconds or sensor != "auto")):

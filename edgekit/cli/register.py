@@ -37,9 +37,8 @@ def register(
     with ProgressDisplay() as progress:
         with closing(samples):
             pictures = list(progress.track("Taking pairs", islice(samples, pairs), pairs))
-        progress("Matching", 0, 1)
-        registration = edgekit.streaming.register(pictures)
-        progress("Matching", 1, 1)
+        with progress.stage("Matching"):
+            registration = edgekit.streaming.register(pictures)
     registration.save(output)
     if as_json:
         print_json({"path": str(output), **registration.model_dump(mode="json")})

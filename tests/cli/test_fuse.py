@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from edgekit.streaming import Fuser, Registration
+from tests.profiling.benches import OrinNano
 from tests.support.cameras import (
     HEIGHT,
     PATIENCE_S,
@@ -169,6 +170,19 @@ def test_mistakes_cost_nothing(edgekit, options, message):
     save_images("frames", {"0.png": numbered(0)})
     assert message in edgekit("fuse", "--rgb", "a.mp4", *options.split(), *QUICK).error
     assert (sorted(map(str, Path().iterdir())), Path("a.mp4").read_bytes()) == (["a.mp4", "frames"], before)
+
+
+@pytest.mark.parametrize("option", ["--sensor wall", "--gain 0", "--seconds nan", "--mosaic BGRG"])
+def test_wrong_usage(edgekit, option):
+    assert edgekit("fuse", "--rgb", "a", "--nir", "b", "-o", "c", *option.split()).status == 2
+
+
+def test_in_a_container_the_hosts_sensor_is_read(edgekit):
+    OrinNano(Path("host"), lambda _: 10)
+    cv2.imwrite("a.png", numbered(0))
+    options = "--sensor", "ina3221", "--host-root", "host", "-o", "b.png", "--html", "a.html"
+    assert edgekit("fuse", "--rgb", "a.png", "--nir", "a.png", *options, *QUICK).status == 0
+    assert "VDD_IN" in Path("a.html").read_text()
 
 
 def test_register_saves_an_alignment_and_refuses_strangers(edgekit):
