@@ -35,3 +35,13 @@ def write_atomically(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def write_or_raise(path: Path, failure: type[Exception]) -> Iterator[BinaryIO]:
+    """`write_atomically` for a file that the user named, who is told why it could not be written."""
+    try:
+        with write_atomically(path) as file:
+            yield file
+    except OSError as error:
+        raise failure(f"cannot write {path}: {error.strerror or error}") from error

@@ -20,7 +20,7 @@ from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
 from edgekit.bundle.record import first_problem
 from edgekit.bundle.tensors import TensorSpec
 from edgekit.errors import BundleError
-from edgekit.files import is_special, write_atomically
+from edgekit.files import is_special, write_or_raise
 
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
@@ -61,14 +61,11 @@ def write_bundle(
             f"cannot write {path}: the inputs and outputs of its checks take over the "
             f"{MAX_CHECK_BYTES >> 20} MiB that a bundle holds; export the model with smaller shapes"
         )
-    try:
-        with write_atomically(Path(path)) as file:
-            _pack(file, members, zipfile.ZIP_DEFLATED)
-            if _is_bomb(unpacked, file.tell()):  # An honest one, but no reader could tell.
-                file.seek(0)
-                _pack(file, members, zipfile.ZIP_STORED)
-    except OSError as error:
-        raise BundleError(f"cannot write {path}: {error.strerror}") from error
+    with write_or_raise(Path(path), BundleError) as file:
+        _pack(file, members, zipfile.ZIP_DEFLATED)
+        if _is_bomb(unpacked, file.tell()):  # An honest one, but no reader could tell.
+            file.seek(0)
+            _pack(file, members, zipfile.ZIP_STORED)
 
 
 def open_bundle(path: str | PathLike[str]) -> Bundle:

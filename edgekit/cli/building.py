@@ -11,7 +11,7 @@ from edgekit.bundle import Bundle, open_bundle
 from edgekit.cli.build_summary import BuildSummary, Comparison
 from edgekit.data import synthetic_inputs
 from edgekit.errors import BackendError, EdgekitError
-from edgekit.files import write_atomically
+from edgekit.files import write_or_raise
 from edgekit.profiling.timer import time_calls
 from edgekit.runtime import open_engine
 from edgekit.runtime.cache import cache_folder, why_unwritable
@@ -60,7 +60,8 @@ def build_here(request: BuildRequest) -> BuildSummary:
         plan = source.plan
         assert plan is not None
         if request.output:
-            _write(request.output, plan.data)
+            with write_or_raise(request.output, EdgekitError) as file:
+                file.write(plan.data)
         elif not source.is_cached:
             raise EdgekitError(f"the plan could not be stored in {folder}; give a writable --cache-dir")
         comparison = None
@@ -113,11 +114,3 @@ def _logging_to(path: Path | None) -> Iterator[None]:
         logger.setLevel(logging.DEBUG)
         logger.addHandler(handler)
         yield
-
-
-def _write(path: Path, plan: bytes) -> None:
-    try:
-        with write_atomically(path) as file:
-            file.write(plan)
-    except OSError as error:
-        raise EdgekitError(f"cannot write {path}: {error.strerror}") from error

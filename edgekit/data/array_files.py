@@ -12,7 +12,7 @@ import numpy as np
 
 from edgekit.arrays import Array
 from edgekit.errors import DataError
-from edgekit.files import write_atomically
+from edgekit.files import write_or_raise
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 UNNAMED = "arr_0"
@@ -43,13 +43,10 @@ def map_arrays(path: Path) -> dict[str, Array]:
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Unlike numpy.savez, this takes any name for an array, "file" too."""
-    try:
-        with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
-    except OSError as error:
-        raise DataError(f"cannot write {path}: {error.strerror}") from error
+    with write_or_raise(path, DataError) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def _map_member(archive: zipfile.ZipFile, name: str) -> Array:
