@@ -35,7 +35,7 @@ def _synthetic(spec: TensorSpec, stated: Preprocessing | None, random: np.random
     if spec.usual_value is not None:
         return np.full(shape, spec.usual_value, spec.dtype)
     steps = stated if stated and stated.shape[1:] == shape[1:] else _steps_if_picture(spec)
-    if steps:
+    if steps and shape[0]:
         pictures = (_shapes_picture(steps.width, steps.height, random) for _ in range(shape[0]))
         return np.concatenate([preprocess(picture, steps, dtype=spec.dtype) for picture in pictures])
     if np.issubdtype(spec.dtype, np.floating):

@@ -147,7 +147,9 @@ def test_preprocessing_is_never_guessed(given, shape, message):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "int64", "bool"])
-@pytest.mark.parametrize("shape", [(), (2, 5), (2, 3, 16, 24), (1, 16, 24, 1), (1, 1, 8, 20_000)])
+@pytest.mark.parametrize(
+    "shape", [(), (2, 5), (0, 3, 8, 8), (2, 3, 16, 24), (1, 16, 24, 1), (1, 1, 8, 20_000)]
+)
 def test_synthetic_inputs_fit_and_repeat(shape, dtype):
     first, again = (synthetic_inputs(image_spec(*shape, dtype=dtype), seed=3)["image"] for _ in range(2))
     assert (first.shape, first.dtype) == (shape, dtype)
