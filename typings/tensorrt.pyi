@@ -7,6 +7,8 @@ from typing import Any
 
 __version__: str
 
+def init_libnvinfer_plugins(logger: ILogger, namespace: str, /) -> bool: ...
+
 class BuilderFlag(IntEnum):
     SPARSE_WEIGHTS = ...
     FP16 = ...  # 10.x only

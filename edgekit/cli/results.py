@@ -11,7 +11,7 @@ from edgekit.arrays import Array
 from edgekit.bundle.record import Record
 from edgekit.cli.drawing import save_drawing
 from edgekit.data import Sample, open_inputs, read_image
-from edgekit.data.images import IMAGE_SUFFIXES
+from edgekit.data.images import is_image_name
 from edgekit.errors import DataError
 from edgekit.progress import ProgressDisplay
 from edgekit.runtime import Engine
@@ -114,7 +114,7 @@ def _boxes(engine: Engine, source: str, outputs: dict[str, Array]) -> Boxes | No
     if manifest.box_format is None or steps is None or len(next(iter(outputs.values()))) != 1:
         return None
     found = decode(manifest.box_format, list(outputs.values()), steps, MIN_SCORE)
-    is_picture = Path(source).suffix.lower() in IMAGE_SUFFIXES
+    is_picture = is_image_name(Path(source))
     boxes = in_frame(found.boxes, read_image(source).size, steps) if is_picture else found.boxes
     names = dict(enumerate(manifest.class_names))
     rows = zip(found.classes.tolist(), found.scores.tolist(), boxes.tolist(), strict=True)

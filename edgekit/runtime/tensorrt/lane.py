@@ -12,7 +12,7 @@ import numpy as np
 from edgekit.arrays import Array, Shape
 from edgekit.bundle import Manifest, TensorSpec
 from edgekit.errors import BackendError, InputError
-from edgekit.runtime.arguments import copy_into, wrong_out_shape
+from edgekit.runtime.arguments import wrong_out_shape
 from edgekit.runtime.cuda.arrays import DeviceArray
 from edgekit.runtime.cuda.gpu import Gpu
 from edgekit.runtime.cuda.graphs import Graph
@@ -103,7 +103,8 @@ class Lane:
             elif target.shape != shape:
                 raise wrong_out_shape(position, target.shape, shape)
             else:
-                results += copy_into([target], [view])
+                target[...] = view
+                results.append(target)
         return results
 
     def close(self) -> None:

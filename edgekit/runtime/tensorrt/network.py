@@ -62,9 +62,8 @@ def _requantise_weight(graph: ir.Graph, node: ir.Node) -> None:
     if scale.size > 1:
         along_axis[axis] = -1
     weight = add_constant(graph, f"{node.name}/float", np.asarray(codes * scale.reshape(along_axis)))
-    zeros = add_constant(
-        graph, f"{node.name}/zero_point", np.zeros(scale.shape, np.int8)
-    )  # Or Q gives uint8.
+    # Without a zero point, Q would give uint8.
+    zeros = add_constant(graph, f"{node.name}/zero_point", np.zeros(scale.shape, np.int8))
     quantise = derived_node(
         "QuantizeLinear", [weight, operand(node, 1), zeros], f"{node.name}/codes", axis=axis
     )

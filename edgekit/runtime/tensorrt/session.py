@@ -190,7 +190,7 @@ class _Runner:
         import tensorrt as trt
 
         # Some standard operators, such as RoiAlign, are plugins. Parsing registers them; loading does not.
-        trt.init_libnvinfer_plugins(log.logger(), "")  # type: ignore[attr-defined]
+        trt.init_libnvinfer_plugins(log.logger(), "")
         engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise log.failure("load the plan", "run edgekit build --force")
