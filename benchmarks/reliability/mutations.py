@@ -8,29 +8,8 @@ from onnx import helper, numpy_helper
 
 from edgekit.runtime.cpu.rules import _RULES
 
-_INTEGERS = (
-    0,
-    0,
-    1,
-    1,
-    -1,
-    2,
-    3,
-    4,
-    -2,
-    -5,
-    7,
-    16,
-    17,
-    64,
-    1000,
-    65536,
-    2**31 - 1,
-    2**31,
-    2**32 + 1,
-    2**62,
-    -(2**63),
-)
+_SMALL = (0, 0, 1, 1, -1, 2, 3, 4, -2, -5, 7, 16, 17, 64)
+_INTEGERS = (*_SMALL, 1000, 65536, 2**31 - 1, 2**31, 2**32 + 1, 2**62, -(2**63))
 _FLOATS = (0.0, -1.0, 0.5, 3.0, 1e-45, 1e-20, 1e6, 3e38, np.inf, -np.inf, np.nan)
 _TEXTS = ("", "VALID", "SAME_UPPER", "edge", "reflect", "linear", "cubic", "CRD", "tanh", "floor", "\xff")
 
