@@ -1,14 +1,16 @@
-"""Installs the last commit as a stranger would, and uses it outside the checkout with no torch.
+"""Installs the last commit as a stranger would, and uses it outside the checkout, without torch and with it.
 
-    python -m benchmarks.reliability.install python3.10 python3.11 python3.12
+    python -m benchmarks.reliability.install python3.10 python3.11 python3.12 python3.13
 
 Give the oldest Python first: it also gets the oldest libraries that pyproject.toml allows, and must run the
-bundles that all the others exported.
+bundles that all the others exported. torch takes about 10 GB of disk for all of them together, and the timm
+model 47 MB from the Hugging Face Hub.
 """
 
 import argparse
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,8 +28,10 @@ ROOT = Path(__file__).parents[2]
 GIT_URL = f"git+file://localhost{ROOT}"
 NAME = "edgekit-sdk"
 JETPACK_6_GLIBC = 35
+TIMM_MODEL = "timm:resnet18.a1_in1k"
 _OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 _PICTURES = ("--fit", "stretch", "--color", "rgb", "--scale", "1/255")
+_FUSE = ("fuse", "--rgb", "photos", "--nir", "photos", "-o", "out.mp4")
 
 
 class Environment:
@@ -39,12 +43,21 @@ class Environment:
         pip("--python", self.folder / "bin/python", "install", "--no-compile", *requirements)
         assert not list(self.folder.glob("lib/*/site-packages/torch")), "torch came with it"
 
+    def install_linked(self, requirement: str) -> None:
+        """uv links files from its cache, where pip would unpack torch's 6 GB again for each Python."""
+        options = "--quiet", "--python", self.folder / "bin/python", "--cache-dir", self._work / "uv-cache"
+        command = [sys.executable, "-m", "uv", "pip", "install", *options, requirement]
+        subprocess.run(command, cwd=self._work, env=_OUTSIDE, check=True)
+
     def edgekit(self, *arguments: str | Path, status: int = 0) -> str:
+        return self.run("edgekit", *arguments, status=status)
+
+    def run(self, program: str, *arguments: str | Path, status: int = 0) -> str:
         variables = _OUTSIDE | {"EDGEKIT_CACHE_DIR": str(self.folder / "cache")}
-        command = [self.folder / "bin/edgekit", *arguments]
+        command = [self.folder / "bin" / program, *arguments]
         done = subprocess.run(command, cwd=self._work, env=variables, capture_output=True, text=True)
         assert done.returncode == status, f"{command} ended with {done.returncode}:\n{done.stderr}"
-        print(f"  ok: edgekit {' '.join(map(str, arguments))}", flush=True)
+        print(f"  ok: {program} {' '.join(map(str, arguments))}", flush=True)
         return done.stderr
 
     def names_extra(self, extra: str, *arguments: str) -> None:
@@ -55,9 +68,6 @@ class Environment:
         for backend in ("cpu", "onnxruntime"):
             self.edgekit("run", bundle, "photos/0.png", "--backend", backend)
         self.edgekit("profile", bundle, "--seconds", "0.1", "--html", "report.html")
-
-    def fuse(self, status: int = 0) -> str:
-        return self.edgekit("fuse", "--rgb", "photos", "--nir", "photos", "-o", "out.mp4", status=status)
 
 
 def pip(*arguments: str | Path) -> None:
@@ -71,6 +81,7 @@ def oldest_requirements() -> list[str]:
 
 
 def write_inputs(work: Path) -> None:
+    shutil.copy(Path(__file__).with_name("torch_user.py"), work)
     graph = GraphBuilder()
     value = graph.input("image", [1, 3, SIDE, SIDE])
     for channels in (3, 32):
@@ -92,7 +103,7 @@ def journey(environment: Environment, wheel: Path) -> str:
     environment.install(str(wheel))
     environment.run_and_profile("net.edgekit")
     environment.names_extra("export", "export", "net.onnx", "-o", "none.edgekit")
-    environment.names_extra("camera", "fuse", "--rgb", "photos", "--nir", "photos", "-o", "out.mp4")
+    environment.names_extra("camera", *_FUSE)
     environment.names_extra("torch", "train", "classifier", "--data", "photos", "-o", "none.onnx")
     pip("--python", environment.folder / "bin/python", "uninstall", "--yes", NAME)
     environment.install(f"{NAME}[camera,export] @ {GIT_URL}")
@@ -103,8 +114,17 @@ def journey(environment: Environment, wheel: Path) -> str:
         "export", "net.onnx", "--sparse24", "--calib", "photos", *_PICTURES, *budget, "-o", bundle
     )
     environment.run_and_profile(bundle)
-    environment.fuse()
+    environment.edgekit(*_FUSE)
     return bundle
+
+
+def torch_journey(environment: Environment, wheel: Path) -> None:
+    environment.install_linked(f"{wheel}[torch]")
+    (torch,) = environment.folder.glob("lib/*/site-packages/torch-*.dist-info")
+    print(f"  with {torch.stem}", flush=True)
+    environment.run("python", "torch_user.py")
+    environment.edgekit("export", TIMM_MODEL, "-o", "timm.edgekit")
+    environment.edgekit("run", "timm.edgekit", "photos/0.png")
 
 
 def resolve_for_jetson(wheel: Path, work: Path) -> None:
@@ -121,6 +141,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         work = (options.folder or Path(temporary)).resolve()
+        work.mkdir(parents=True, exist_ok=True)
         pip("wheel", "--no-deps", "--wheel-dir", temporary, GIT_URL)
         (wheel,) = Path(temporary).glob("*.whl")
         write_inputs(work)
@@ -130,11 +151,13 @@ def main() -> None:
         for number, python in enumerate(options.pythons):
             print(python, flush=True)
             bundles.append(journey(Environment(python, work / f"env{number}", work), wheel))
+            torch_journey(Environment(python, work / f"torch{number}", work), wheel)
         print(f"{options.pythons[0]} with {' '.join(oldest_requirements())}", flush=True)
         oldest = Environment(options.pythons[0], work / "oldest", work)
         oldest.install(str(wheel), *oldest_requirements())
         for bundle in bundles:
             oldest.run_and_profile(bundle)
+        oldest.edgekit("run", "timm.edgekit", "photos/0.png")
         oldest.edgekit("doctor")
 
 
