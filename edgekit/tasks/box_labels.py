@@ -1,7 +1,8 @@
 """The true boxes of a folder of pictures, from COCO's JSON or YOLO's text files."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def _yolo_file(picture: Path) -> Path | None:
 def _from_yolo(path: Path | None) -> TrueBoxes:
     """A picture without a file shows nothing."""
     try:
-        lines = [] if path is None else path.read_text().splitlines()
+        lines = [] if path is None else path.read_text("utf-8-sig").splitlines()
         truth = TrueBoxes.of([[*map(float, line.split()), 0] for line in lines if line.strip()])
         if not (np.abs(truth.shares - 0.5) < 1.5).all():
             raise ValueError("coordinates are not shares")
@@ -66,7 +67,11 @@ def _from_coco(path: Path, pictures: Sequence[Path], class_names: Sequence[str])
         coco = json.loads(path.read_bytes())
         names = {category["id"]: category["name"] for category in coco["categories"]}
         images = {image["id"]: image for image in coco["images"]}
-        rows: dict[str, list[list[float]]] = {Path(image["file_name"]).name: [] for image in images.values()}
+        rows: dict[object, list[list[float]]] = {key: [] for key in images}
+        listed = defaultdict[str, dict[Path, object]](dict)
+        for key, image in images.items():
+            file = Path(image["file_name"])
+            listed[file.name][file] = key
         for note in coco["annotations"]:
             image, name = images[note["image_id"]], names[note["category_id"]]
             if class_names and name not in class_names:
@@ -74,9 +79,19 @@ def _from_coco(path: Path, pictures: Sequence[Path], class_names: Sequence[str])
             label = class_names.index(name) if class_names else sorted(names).index(note["category_id"])
             left, top, width, height = np.divide(note["bbox"], [image["width"], image["height"]] * 2)
             row = [label, left + width / 2, top + height / 2, width, height, note.get("iscrowd", 0)]
-            rows[Path(image["file_name"]).name].append(row)
+            rows[note["image_id"]].append(row)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DataError(f"cannot read {path} as COCO labels ({error!r}); correct or remove it") from error
-    if unlisted := [picture for picture in pictures if picture.name not in rows]:
-        raise DataError(f"{path} does not list {unlisted[0]}; give only the pictures that it labels")
-    return [TrueBoxes.of(rows[picture.name]) for picture in pictures]
+    return [TrueBoxes.of(rows[_image_id(picture, listed[picture.name], path)]) for picture in pictures]
+
+
+def _image_id(picture: Path, namesakes: Mapping[Path, object], labels: Path) -> object:
+    """Among several listed files of the picture's name, the one whose folders it also has."""
+    if len(namesakes) > 1:
+        parts = picture.absolute().parts
+        fitting = [file for file in namesakes if parts[-len(file.parts) :] == file.parts]
+    else:
+        fitting = list(namesakes)
+    if not fitting:
+        raise DataError(f"{labels} does not list {picture}; give only the pictures that it labels")
+    return namesakes[max(fitting, key=lambda file: len(file.parts))]

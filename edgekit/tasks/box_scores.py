@@ -52,6 +52,11 @@ def evaluate(engine: Engine, data: Dataset, samples: Iterable[Sample]) -> tuple[
     pictures = labelled_pictures(data, engine.manifest.class_names)
     if pictures is None:
         raise DataError(f"{data.reader.name} has no boxes; give pictures with COCO's or YOLO's label files")
+    if not any(len(picture.truth.classes) for picture in pictures):
+        raise DataError(
+            f"the labels of {data.reader.name} have no box of any class that the model knows; "
+            "name their classes as the model does"
+        )
     outputs = (list(engine.run(sample.inputs).values()) for sample in samples)
     matches = [
         picture.match(decode(box_format, output, steps, LEAST_RANKED_SCORE), steps)

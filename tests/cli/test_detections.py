@@ -26,6 +26,8 @@ def test_run_gives_boxes_in_the_pictures_own_pixels(edgekit, truths):
 
 def test_eval_gives_a_detectors_map(edgekit, truths, tmp_path):
     assert "has no boxes" in edgekit("eval", "net.edgekit", "val").error
+    (tmp_path / "val/0.txt").touch()
+    assert "no box of any class that the model knows" in edgekit("eval", "net.edgekit", "val").error
     for index, truth in enumerate(truths):
         # A pixel off is an overlap of 15/17, which passes 8 of the 10 thresholds.
         lines = [f"{label} {(left + 9) / 64} {(top + 8) / 32} 0.25 0.5\n" for label, left, top in truth]

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -74,3 +76,23 @@ def test_damaged_labels_are_named(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(DataError, match=name):
         read_box_labels(tmp_path, [tmp_path / "a.png"], ())
+
+
+def test_a_yolo_file_may_start_with_a_byte_order_mark(tmp_path):
+    (tmp_path / "a.txt").write_text("1 0.5 0.5 0.5 1", "utf-8-sig")
+    (truth,) = read_box_labels(tmp_path, [tmp_path / "a.png"], ())
+    assert (truth.classes.tolist(), truth.shares.tolist()) == ([1], [[0.25, 0, 0.75, 1]])
+
+
+def test_coco_pictures_of_one_name_keep_their_own_boxes(tmp_path):
+    files = ["day/0.png", "night/0.png", "0.png", "elsewhere/1.png"]
+    coco = {
+        "categories": [{"id": 7, "name": "cone"}],
+        "images": [{"id": at, "file_name": file, "width": 8, "height": 8} for at, file in enumerate(files)],
+        "annotations": [{"image_id": at, "category_id": 7, "bbox": [at, 0, 4, 4]} for at in range(4)],
+    }
+    (tmp_path / "annotations.json").write_text(json.dumps(coco))
+    found = read_box_labels(tmp_path, [tmp_path / file for file in [*files[:3], "1.png"]], ())
+    assert [(8 * truth.shares[:, 0]).tolist() for truth in found] == [[0], [1], [2], [3]]
+    with pytest.raises(DataError, match=r"does not list .*2\.png"):
+        read_box_labels(tmp_path, [tmp_path / "2.png"], ())
