@@ -5,7 +5,7 @@ import numpy as np
 from edgekit.arrays import Array
 from edgekit.bundle import Preprocessing
 from edgekit.data.preprocessing import ColorOrder, Picture, as_image, placement
-from edgekit.errors import ModelError
+from edgekit.errors import InputError, ModelError
 from edgekit.tasks.box_formats import MAX_OVERLAP, decode
 from edgekit.tasks.boxes import Detections
 from edgekit.tasks.holder import EngineHolder, Model
@@ -24,7 +24,7 @@ class Detector(EngineHolder):
         max_overlap: float = MAX_OVERLAP,
     ) -> None:
         if not (0 <= min_score <= 1 and 0 <= max_overlap <= 1):
-            raise ValueError(
+            raise InputError(
                 f"min_score and max_overlap go from 0 to 1, and are {min_score} and {max_overlap}"
             )
         with self._opening(bundle) as manifest:

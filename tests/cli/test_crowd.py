@@ -78,9 +78,8 @@ def test_from_points_to_a_sparse_bundle_that_counts(edgekit, train, monkeypatch)
 def test_a_run_is_not_resumed_from_another_backbones_weights(train, monkeypatch):
     from torch.nn import Linear
 
-    monkeypatch.setattr(
-        "edgekit.models.crowd.training.timm_module", lambda *_: Linear(2, 2)
-    )  # Never the same.
+    backbones = iter([Linear(2, 2), Linear(2, 3), None])
+    monkeypatch.setattr("edgekit.models.crowd.training.timm_module", lambda *_: next(backbones))
     monkeypatch.setattr("edgekit.training.outputs.Outputs.write_graph", lambda *_: None)
     monkeypatch.setattr("edgekit.models.crowd.training.crowd_graph", lambda *_: None)
     Path("own.pt").touch()
@@ -126,6 +125,19 @@ def test_run_counts_inputs_that_are_ready_for_the_model(edgekit):
     np.save("frames.npy", np.float32(frames))
     results = edgekit("run", red_counter("red.edgekit"), "frames.npy", "--json", *QUICK).json["results"]
     assert [result["count"] for result in results] == pytest.approx([4, 6], 1e-4)
+
+
+def test_a_videos_frames_are_counted_as_pictures_are(edgekit):
+    cv2 = pytest.importorskip("cv2")
+    video = cv2.VideoWriter("wide.avi", cv2.VideoWriter.fourcc(*"FFV1"), 10, (96, 32))
+    for count in (4, 9):
+        video.write(crowd(32, 96, count)[0])
+    video.release()
+    red_counter("red.edgekit", mean=(0, 1, 0), letterbox_fill=0)  # Every cell, even of the bars, adds 4.
+    results = edgekit("run", "red.edgekit", "wide.avi", "--draw", "heat", "--json", *QUICK).json["results"]
+    in_picture = 4 * (32 // 8) * (96 // 8)
+    assert [result["count"] - in_picture for result in results] == pytest.approx([4, 9], abs=0.01)
+    assert [Image.open(path).size for path in Path("heat").iterdir()] == [(96, 32)] * 2
 
 
 def test_the_camera_loop_logs_the_count_and_draws_the_map(edgekit):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from edgekit import load
-from edgekit.errors import DataError, ModelError
+from edgekit.errors import DataError, InputError, ModelError
 from edgekit.tasks.crowd import CrowdCounter
 from edgekit.tasks.crowd.labels import find_scenes, labelled_scenes
 from edgekit.tasks.crowd.scores import Counts
@@ -80,7 +80,7 @@ def test_mistakes_are_named(engine, tmp_path):
         CrowdCounter(save_bundle(tmp_path / "other.edgekit", channel_means(), preprocessing=STEPS))
     with pytest.raises(ModelError, match="leave people out"):
         CrowdCounter(red_counter(tmp_path / "cropping.edgekit", fit="crop"))
-    with pytest.raises(ValueError, match="least_scale is nan"):
+    with pytest.raises(InputError, match="least_scale is nan"):
         CrowdCounter(engine, least_scale=float("nan"))
     with pytest.raises(DataError, match="lower least_scale"):
         CrowdCounter(engine, least_scale=1e4)(crowd(64, 96, 1)[0])

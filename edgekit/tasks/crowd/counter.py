@@ -6,7 +6,7 @@ from edgekit.bundle import Manifest, Preprocessing, TensorSpec
 from edgekit.bundle.record import Record
 from edgekit.data import image_input
 from edgekit.data.preprocessing import ColorOrder, Picture, as_image
-from edgekit.errors import ModelError
+from edgekit.errors import InputError, ModelError
 from edgekit.tasks.crowd.density import Crowd
 from edgekit.tasks.crowd.tiling import find_crowd
 from edgekit.tasks.holder import EngineHolder, Model
@@ -21,7 +21,7 @@ class CrowdCounter(EngineHolder):
     def __init__(self, bundle: Model, *, least_scale: float = 0.0) -> None:
         """A frame is resized to fit the model's input. One that would shrink below `least_scale` is tiled."""
         if not 0 <= least_scale < math.inf:
-            raise ValueError(f"least_scale is {least_scale}, expected 0 or more; 1 never shrinks a frame")
+            raise InputError(f"least_scale is {least_scale}, expected 0 or more; 1 never shrinks a frame")
         with self._opening(bundle) as manifest:
             self._spec, self._steps = crowd_input(manifest)
         self._least_scale = least_scale

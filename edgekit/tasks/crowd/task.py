@@ -1,7 +1,7 @@
 """Crowd counting in `edgekit eval`, `run` and `export`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from os import PathLike
@@ -13,13 +13,15 @@ from pydantic import NonNegativeFloat
 
 from edgekit.arrays import Array
 from edgekit.bundle.record import Record
-from edgekit.data import Data, Dataset, open_inputs
-from edgekit.data.images import find_images, is_image_name
+from edgekit.data import Data, Dataset, open_inputs, read_image
+from edgekit.data.array_files import ARRAY_SUFFIXES
+from edgekit.data.images import find_images
+from edgekit.data.preprocessing import Picture, as_image
+from edgekit.data.video_reader import VIDEO_SUFFIXES, VideoReader
 from edgekit.errors import DataError
 from edgekit.progress import ProgressDisplay
 from edgekit.runtime import Engine
 from edgekit.tasks.crowd.counter import CrowdCounter, crowd_input
-from edgekit.tasks.crowd.density import Crowd
 from edgekit.tasks.crowd.exam import AgreementExam, LabelledExam, SceneReader
 from edgekit.tasks.crowd.labels import Scene, find_scenes, labelled_scenes
 from edgekit.tasks.crowd.scores import Counts
@@ -67,13 +69,15 @@ class CrowdTask(Task):
     def results(
         self, engine: Engine, inputs: Sequence[Path], options: Mapping[str, str], progress: ProgressDisplay
     ) -> Iterator[Result]:
-        if not all(path.is_dir() or is_image_name(path) for path in inputs):
+        if all(path.suffix.lower() in ARRAY_SUFFIXES for path in inputs):
             options_of(options, Record)
             found = open_inputs(inputs, engine.inputs, engine.manifest.preprocessing)
             samples = progress.track("Counting", chain.from_iterable(found), sum(map(len, found)))
             return (_summed(sample.source, engine.run(sample.inputs)) for sample in samples)
-        counter, files = _counter(engine, options), [file for path in inputs for file in _pictures(path)]
-        return (_counted(file, counter(file)) for file in progress.track("Counting", files, len(files)))
+        counter = _counter(engine, options)
+        frames = [each for path in inputs for each in _frames(path, engine)]
+        tracked = progress.track("Counting", frames, len(frames))
+        return (_counted(source, as_image(read(), "bgr"), counter) for source, read in tracked)
 
 
 def _even_share(scenes: Sequence[Scene]) -> list[Scene]:
@@ -89,18 +93,23 @@ def _counter(engine: Engine, options: Mapping[str, str]) -> CrowdCounter:
     return CrowdCounter(engine, least_scale=options_of(options, Options).least_scale)
 
 
-def _pictures(path: Path) -> list[Path]:
+def _frames(path: Path, engine: Engine) -> list[tuple[str, Callable[[], Picture]]]:
+    """The name of each picture, or of each frame of a video, and the call that reads it."""
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        video = VideoReader(path, engine.inputs, engine.manifest.preprocessing)
+        return [(source, partial(video.frame, index)) for index, source in enumerate(video.sources)]
     if files := find_images(path) if path.is_dir() else [path]:
-        return files
+        return [(str(file), partial(read_image, file)) for file in files]
     raise DataError(f"{path} holds no pictures; give a folder that does")
 
 
-def _counted(file: Path, crowd: Crowd) -> Result:
-    return _result(str(file), crowd.count, {}, partial(_drawn, file, crowd))
+def _counted(source: str, image: Image.Image, counter: CrowdCounter) -> Result:
+    crowd = counter(image)
+    return _result(source, crowd.count, {}, lambda: Image.fromarray(crowd.heat_map(image, order="rgb")))
 
 
 def _summed(source: str, outputs: dict[str, Array]) -> Result:
-    """Of a video's frame or an array, which come ready for the model."""
+    """Of an array, whose letterbox is not known, so that the whole map counts."""
     (density,) = outputs.values()
     return _result(source, float(density.sum(dtype=np.float64)), outputs)
 
@@ -108,7 +117,3 @@ def _summed(source: str, outputs: dict[str, Array]) -> Result:
 def _result(source: str, count: float, arrays: dict[str, Array], draw: Draw | None = None) -> Result:
     arrays = {"count": np.array([count], np.float32), **arrays}
     return Result(source, arrays, f"{count:.1f} people", {"count": count}, draw)
-
-
-def _drawn(file: Path, crowd: Crowd) -> Image.Image:
-    return Image.fromarray(crowd.heat_map(file, order="rgb"))
