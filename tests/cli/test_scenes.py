@@ -142,17 +142,18 @@ def test_the_documented_examples_run_without_torch(folder, tmp_path):
     assert (tmp_path / "graph.png").exists()
 
 
-def test_boxes_alone_train_a_model_that_takes_boxes_alone(edgekit, folder):
+def test_boxes_alone_train_a_model_that_takes_boxes_alone(edgekit, folder, caplog):
     data = save_squares(Path("boxes"), range(24), pictures=False)
-    command = "train", "rtpb", "--data", data, "-o", "net.onnx", "--bias", "none", "--steps", 40, "--json"
-    trained = edgekit(*command).json
+    command = "train", "rtpb", "--data", data, "-o", "net.onnx", "--steps", 40, "--json"
+    trained = edgekit(*command, "--bias", "none").json
+    assert "no picture of boxes/annotations.json was found" in caplog.text
     assert trained["held_out"]["predcls_r20"] > 90
     assert "sgdet_r20" not in edgekit("eval", "net.onnx", data, "--json", *ORT).json
     with SceneGrapher(load("net.onnx", "onnxruntime")) as grapher:
         assert grapher(boxes=ENTRY["boxes"], labels=ENTRY["labels"]).draw().mode == "RGB"
         with pytest.raises(InputError, match="without pictures"):
             grapher(FRAME)
-    assert "bias was none and is now cb" in edgekit(*command[:6], *command[8:]).error
+    assert "bias was none and is now cb" in edgekit(*command).error
     assert "needs pictures" in edgekit("train", "sparse-rcnn", "--data", data).error
     assert "no pictures" in edgekit("eval", folder / "net.onnx", data, *ORT).error
 

@@ -61,9 +61,8 @@ class Detector(nn.Module):
     def forward(self, image: Tensor) -> tuple[Pyramid, Tensor]:
         """Also gives, at each cell of the finest level, the logit of a centre and four log distances."""
         levels: list[Tensor] = []
-        for features, lateral, blend in [*zip(self.backbone(image), self.laterals, self.blends, strict=True)][
-            ::-1
-        ]:
+        stages = zip(self.backbone(image), self.laterals, self.blends, strict=True)
+        for features, lateral, blend in reversed(list(stages)):
             merged = lateral(features)
             if levels:
                 merged = merged + nn.functional.interpolate(levels[0], scale_factor=2.0)

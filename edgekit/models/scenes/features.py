@@ -66,10 +66,8 @@ def box_masks(boxes: Tensor, frames: Tensor, cells: int) -> Tensor:
     start, end = (count * (corner - frames[..., :2]) / sides(frames) for corner in boxes.chunk(2, -1))
     edges = torch.arange(count, dtype=boxes.dtype, device=boxes.device)
     covered = (end.unsqueeze(-1) - edges).clamp(0, 1) - (start.unsqueeze(-1) - edges).clamp(0, 1)
-    cell, pixel = (
-        torch.arange(cells**2, device=boxes.device),
-        torch.arange(_MASK_PATCH**2, device=boxes.device),
-    )
+    cell = torch.arange(cells**2, device=boxes.device)
+    pixel = torch.arange(_MASK_PATCH**2, device=boxes.device)
     columns = (cell % cells * _MASK_PATCH).unsqueeze(1) + pixel % _MASK_PATCH
     rows = (cell // cells * _MASK_PATCH).unsqueeze(1) + pixel // _MASK_PATCH
     across, down = covered.unbind(-2)

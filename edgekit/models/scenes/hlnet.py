@@ -84,11 +84,9 @@ class _Signs(nn.Module):
         visual, width = size.features.width, size.width
         self.ends, self.union = PairLinear(inputs, width), nn.Linear(visual, width, bias=False)
         self.alike = nn.Linear(width, 1)
-        self.shared, self.own, self.other = (
-            nn.Linear(inputs, width),
-            nn.Linear(visual, width),
-            nn.Linear(visual, width),
-        )
+        self.shared = nn.Linear(inputs, width)
+        self.own = nn.Linear(visual, width)
+        self.other = nn.Linear(visual, width)
 
     def forward(self, nodes: Tensor, unions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         objects = self.alike((self.ends(nodes, nodes) + self.union(unions)).relu()).squeeze(-1)
@@ -105,17 +103,13 @@ class HlNet(RelationHead):
         super().__init__()
         visual, width, looks = size.features.width, size.width, size.features.width * setting.has_pictures
         self.visual = BoxFeatures(size.features, setting.channels) if setting.has_pictures else None
-        self.unions, self.spatial = (
-            UnionFeatures(size.features, setting.channels),
-            SpatialFeatures(size.features),
-        )
+        self.unions = UnionFeatures(size.features, setting.channels)
+        self.spatial = SpatialFeatures(size.features)
         self.embedding = nn.Linear(setting.classes, size.embedding, bias=False)
         nn.init.normal_(self.embedding.weight, std=0.4)
         self.geometry = perceptron(BOX_FEATURES, size.geometry, last=True)
-        self.nodes, self.edges = (
-            nn.Linear(looks + size.embedding + size.geometry, width),
-            nn.Linear(visual, width),
-        )
+        self.nodes = nn.Linear(looks + size.embedding + size.geometry, width)
+        self.edges = nn.Linear(visual, width)
         self.signs = None if "signs" in setting.without else _Signs(size, width)
         self.layers = nn.ModuleList(_Layer(width) for _ in range(size.layers))
         self.filter = None if "filter" in setting.without else nn.Parameter(high_pass_filter(size.layers))

@@ -51,7 +51,8 @@ class Pyramid:
         return self._blend(positions, weights.flatten(1, 3).flatten(2)).view(*shape, cells * cells, -1)
 
     def _blend(self, positions: Tensor, weights: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():  # An embedding bag would become a Loop.
+        # An embedding bag would be exported as a Loop. Torch 2.6 has no `is_exporting`.
+        if torch.compiler.is_compiling():
             return weights.unsqueeze(2) @ take(self.table, positions)
         starts = torch.arange(len(self.table), device=positions.device).view(-1, 1, 1) * self.table.shape[1]
         blended = torch.nn.functional.embedding_bag(

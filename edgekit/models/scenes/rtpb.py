@@ -66,10 +66,8 @@ class _Layer(nn.Module):
     def __init__(self, size: EncoderSize) -> None:
         super().__init__()
         self.attention = Attention(size.width, size.heads, size.heads * size.head_width)
-        self.feed_forward, self.dropout = (
-            perceptron(size.width, size.hidden, size.width),
-            nn.Dropout(_DROPOUT),
-        )
+        self.feed_forward = perceptron(size.width, size.hidden, size.width)
+        self.dropout = nn.Dropout(_DROPOUT)
         self.norms = nn.ModuleList(nn.LayerNorm(size.width) for _ in range(2))
 
     def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
@@ -81,10 +79,8 @@ class _Layer(nn.Module):
 class _Encoder(nn.Module):
     def __init__(self, inputs: int, size: EncoderSize) -> None:
         super().__init__()
-        self.entry, self.layers = (
-            nn.Linear(inputs, size.width),
-            nn.ModuleList(_Layer(size) for _ in range(size.layers)),
-        )
+        self.entry = nn.Linear(inputs, size.width)
+        self.layers = nn.ModuleList(_Layer(size) for _ in range(size.layers))
 
     def forward(self, parts: list[Tensor], bias: Tensor) -> Tensor:
         tokens: Tensor = self.entry(torch.cat(parts, -1))

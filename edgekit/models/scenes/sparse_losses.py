@@ -1,7 +1,7 @@
 """Structured Sparse R-CNN's label assignment and losses, for one stage of one scene."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -27,6 +27,10 @@ class Labelled(NamedTuple):
 
     def at(self, positions: Tensor) -> "Labelled":
         return Labelled(self.boxes[positions], self.labels[positions])
+
+
+Pseudo: TypeAlias = tuple[Labelled, Tensor]
+"""The Siamese detector's objects, and the [2, pairs] of them that are not related."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ def pseudo_pairs(matches: Tensor, predicates: Tensor) -> Tensor:
 
 @torch.no_grad()
 def assign(
-    ends: Found, predicates: Tensor, truth: Labelled, triplets: Tensor, pseudo: tuple[Labelled, Tensor] | None
+    ends: Found, predicates: Tensor, truth: Labelled, triplets: Tensor, pseudo: Pseudo | None
 ) -> Assignment:
     """Queries go to the true `triplets` first, and those left to the pairs of `pseudo` objects."""
     count = len(predicates)

@@ -1,6 +1,6 @@
 """Structured Sparse R-CNN (Teng and Wang, 2022): a fixed set of triplet queries, refined in stages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from edgekit.models.scenes.geometry import around, centres, overlap, sides, take
 from edgekit.models.scenes.head import IGNORED, Head, Objects, Truth
 from edgekit.models.scenes.layers import key_bias
 from edgekit.models.scenes.relation_head import Setting
-from edgekit.models.scenes.sparse_losses import Assignment, Found, Labelled
+from edgekit.models.scenes.sparse_losses import Assignment, Found, Labelled, Pseudo
 from edgekit.models.scenes.sparse_stage import Entities, SparseSize, Stage
 
 _ADJUSTMENT = 0.3
@@ -35,9 +35,8 @@ def seed_pairs(objects: Objects, queries: int) -> tuple[Tensor, Tensor]:
     best = (sureness / (0.05 + gaps) + slope).topk(min(queries // 2, len(pairs))).indices
     ends = nn.functional.embedding(best, pairs)
     is_there = sureness.gather(1, best) > 0
-    return torch.cat([ends[..., 0], ends[..., 1], ends[..., 1], ends[..., 0]], 1), torch.cat(
-        [is_there] * 2, 1
-    )
+    subjects_then_objects = torch.cat([ends[..., 0], ends[..., 1], ends[..., 1], ends[..., 0]], 1)
+    return subjects_then_objects, torch.cat([is_there] * 2, 1)
 
 
 class _LearnedQueries(nn.Module):
@@ -121,39 +120,31 @@ class StructuredSparseRcnn(Head):
         return ends.boxes.clamp(0, 1), scores, log_chances * mask
 
     def loss(self, objects: Objects, truth: Truth) -> Tensor:
-        (entities, is_there), (singles, is_single) = (
-            self._triplet_queries(objects),
-            self._single_queries(objects),
-        )
+        """Summed over the stages, each of which has an assignment of its own."""
+        entities, is_there = self._triplet_queries(objects)
+        singles, is_single = self._single_queries(objects)
         starts = torch.unflatten(entities.boxes.detach(), 1, (2, -1))
-        scenes = [
-            Labelled(boxes[labels != IGNORED], labels[labels != IGNORED])
-            for boxes, labels in zip(truth.boxes, truth.labels, strict=True)
-        ]
-        triplets = [
-            self._triplets(boxes, related, start[:, there])
-            for boxes, related, start, there in zip(
-                truth.boxes, truth.predicates, starts, is_there, strict=True
+        scenes, triplets = [], []
+        for at, labels in enumerate(truth.labels):
+            scenes.append(Labelled(truth.boxes[at], labels).at(labels != IGNORED))
+            triplets.append(
+                self._triplets(truth.boxes[at], truth.predicates[at], starts[at][:, is_there[at]])
             )
-        ]
+
         detections, total = self._detect(objects, singles, is_single), starts.new_zeros(())
         for found, predicates in self._refine(objects, entities, is_there):
-            pseudo: list[tuple[Labelled, Tensor] | None] = [None] * len(scenes)
+            pseudo: Sequence[Pseudo | None] = [None] * len(scenes)
             if self.is_siamese:
-                detected = Found(*(part[is_single] for part in next(detections)))
-                matched = list(map(losses.match_detections, _by_scene(detected, is_single), scenes))
-                pseudo = [
-                    (t, losses.pseudo_pairs(m, p))
-                    for (t, m), p in zip(matched, truth.predicates, strict=True)
-                ]
-                total = total + losses.siamese_loss(detected, _joined([targets for targets, _ in matched], 0))
+                siamese_loss, pseudo = _siamese(next(detections), is_single, scenes, truth.predicates)
+                total = total + siamese_loss
+            # Every scene's queries are joined, as [2, queries, ...] with the subjects first.
             ends = Found(*(torch.unflatten(part, 1, (2, -1)).transpose(0, 1)[:, is_there] for part in found))
-            each = (logits[there] for logits, there in zip(predicates, is_there, strict=True))
-            wanted = list(map(losses.assign, _by_scene(ends, is_there), each, scenes, triplets, pseudo))
-            joined = Assignment(
-                _joined([w.ends for w in wanted], 1), torch.cat([w.predicates for w in wanted])
+            by_scene = (logits[there] for logits, there in zip(predicates, is_there, strict=True))
+            each = list(map(losses.assign, _by_scene(ends, is_there), by_scene, scenes, triplets, pseudo))
+            wanted = Assignment(
+                _joined([one.ends for one in each], 1), torch.cat([one.predicates for one in each])
             )
-            total = total + losses.triplet_loss(ends, predicates[is_there], joined, self.focus)
+            total = total + losses.triplet_loss(ends, predicates[is_there], wanted, self.focus)
         return total
 
     def _triplets(self, boxes: Tensor, predicates: Tensor, starts: Tensor) -> Tensor:
@@ -163,6 +154,17 @@ class StructuredSparseRcnn(Head):
             predicates = predicates * (subjects.unsqueeze(2) & targets.unsqueeze(1)).any(0)
         first, second = predicates.nonzero().T
         return torch.stack([first, predicates[first, second] - 1, second], 1)
+
+
+def _siamese(
+    found: Found, is_there: Tensor, scenes: Sequence[Labelled], predicates: Tensor
+) -> tuple[Tensor, list[Pseudo]]:
+    """The loss of one stage of the Siamese detector, and the pseudo-labels that it gives each scene."""
+    detected, pseudo = Found(found.boxes[is_there], found.logits[is_there]), []
+    for own, truth, related in zip(_by_scene(detected, is_there), scenes, predicates, strict=True):
+        targets, matches = losses.match_detections(own, truth)
+        pseudo.append((targets, losses.pseudo_pairs(matches, related)))
+    return losses.siamese_loss(detected, _joined([targets for targets, _ in pseudo], 0)), pseudo
 
 
 def _by_scene(found: Found, is_there: Tensor) -> Iterator[Found]:

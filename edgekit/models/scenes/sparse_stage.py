@@ -115,10 +115,8 @@ class Stage(nn.Module):
         super().__init__()
         wide, width, positions = size.object_width, size.width, 8 * size.position
         self.size, predicates = size, setting.predicates - 1
-        self.pair_fusion, self.pair_places = (
-            _bottleneck(2 * wide, wide // 2, 2 * wide),
-            nn.Linear(positions, 2 * wide),
-        )
+        self.pair_fusion = _bottleneck(2 * wide, wide // 2, 2 * wide)
+        self.pair_places = nn.Linear(positions, 2 * wide)
         self.objects = _Block(size, wide, setting.channels, size.cells**2)
         self.classes = _classifier(wide, width, setting.classes)
         last = nn.Linear(width, 4)
@@ -154,11 +152,8 @@ class Stage(nn.Module):
     ) -> tuple[Entities, Tensor, Tensor, Tensor]:
         """The entities and their class logits; the relations and their predicate logits."""
         pairs = torch.cat(entities.vectors.chunk(2, 1), -1)
-        pairs = (
-            pairs
-            + self.pair_fusion(pairs)
-            + self.pair_places(self._positions(pyramid, entities.boxes.detach()))
-        )
+        pairs = pairs + self.pair_fusion(pairs)
+        pairs = pairs + self.pair_places(self._positions(pyramid, entities.boxes.detach()))
         entities, classes = self.detect(pyramid, entities, bias.tile(2), torch.cat(pairs.chunk(2, -1), 1))
 
         ends, boxes = entities.vectors.detach().chunk(2, 1), entities.boxes.detach()
@@ -172,12 +167,8 @@ class Stage(nn.Module):
         relations = self.relations.digest(self.fused(relations))
         first, second = (code(end) for code, end in zip(self.end_codes, ends, strict=True))
         agreement = ((first + second).relu() - (first - second) * (first - second)).relu()
-        return (
-            entities,
-            classes,
-            relations,
-            (self.predicates(relations) + self.end_predicates(agreement)).float(),
-        )
+        predicates = self.predicates(relations) + self.end_predicates(agreement)
+        return entities, classes, relations, predicates.float()
 
     def _positions(self, pyramid: Pyramid, boxes: Tensor) -> Tensor:
         """[batch, queries, 8 * position]: sinusoids of the subject's and the object's corners."""

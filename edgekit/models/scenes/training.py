@@ -1,5 +1,6 @@
 """`edgekit train reldn`, `rtpb`, `hlnet` and `sparse-rcnn`: the detector first, and then the head."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
@@ -29,6 +30,8 @@ from edgekit.training import Outcome, Task, resolve_device, train
 from edgekit.training.outputs import Outputs, Trained
 from edgekit.training.processes import is_leader
 from edgekit.training.seeding import seeded
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,9 @@ def train_scenes(
     with seeded(recipe.seed):
         head = make_head(recipe, count_triplets(scenes, vocabulary), annotations.has_pictures)
 
+    if not annotations.has_pictures and is_leader():
+        _log.warning("no picture of %s was found, so the model will take boxes and labels", annotations.path)
+
     with ProgressDisplay(shown=progress and is_leader()) as display:
         map50 = None
         if finder is None and annotations.has_pictures:
@@ -77,10 +83,9 @@ def train_scenes(
         hits = {mode: network_hits(network, held_out, mode, views) for mode in network.interface.modes}
         del views
         if is_leader():
-            display("Writing the graph", 0, 1)
-            files.write_weights(network, weights_metadata(network))
-            files.write_graph(onnx_graph(network))
-            display("Writing the graph", 1, 1)
+            with display.stage("Writing the graph"):
+                files.write_weights(network, weights_metadata(network))
+                files.write_graph(onnx_graph(network))
     report = None
     if files.bundle and is_leader():
         report = export_model(

@@ -1,5 +1,6 @@
 """Labelled scenes: a JSON list of boxes, labels and relations, with `classes.json` beside it."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -25,6 +26,7 @@ class Vocabulary(Record):
 class _Entry(BaseModel):
     file: str = ""
     width: float | None = None
+    """Only says that there should be a picture."""
     boxes: list[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]]
     labels: list[NonNegativeInt]
     relations: list[tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]
@@ -95,7 +97,7 @@ def read_annotations(data: str | PathLike[str], split: Literal["train", "test"] 
 
 def _parsed(path: Path, kind: type[Value]) -> Value:
     try:
-        return TypeAdapter(kind).validate_json(path.read_bytes())
+        return TypeAdapter(kind).validate_json(path.read_bytes().removeprefix(BOM_UTF8))
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
     except ValidationError as error:

@@ -20,7 +20,7 @@ class SceneGrapher(EngineHolder):
 
     def __init__(self, bundle: Model, *, top: int = TOP, min_score: float = MIN_SCORE) -> None:
         if top < 1 or not 0 <= min_score <= 1:
-            raise ValueError(
+            raise InputError(
                 f"top is at least 1 and min_score from 0 to 1, and they are {top} and {min_score}"
             )
         with self._opening(bundle) as manifest:

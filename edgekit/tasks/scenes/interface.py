@@ -33,13 +33,11 @@ class Interface:
     @classmethod
     def of(cls, manifest: Manifest) -> "Interface":
         vocabulary = settings_of(manifest, TASK, Vocabulary)
-        inputs, outputs = (
-            {s.name: s.usual_shape for s in specs} for specs in (manifest.inputs, manifest.outputs)
-        )
-        widths = [outputs.get(name, ())[-1:] for name in OUTPUTS]
-        if widths != [(4,), (len(vocabulary.objects),), (len(vocabulary.predicates),)] or (
-            "image" in inputs
-        ) == (manifest.preprocessing is None):
+        inputs = {spec.name: spec.usual_shape for spec in manifest.inputs}
+        widths = {spec.name: spec.usual_shape[-1:] for spec in manifest.outputs}
+        expected = [(4,), (len(vocabulary.objects),), (len(vocabulary.predicates),)]
+        takes_pictures = manifest.preprocessing is not None
+        if list(map(widths.get, OUTPUTS)) != expected or ("image" in inputs) != takes_pictures:
             raise ModelError(
                 f"the inputs and outputs of {manifest.source} do not fit its scene graph settings; "
                 "make it again with `edgekit train`"
@@ -65,10 +63,8 @@ class Interface:
         if image is None or self.steps is None:
             framing = Framing.of_boxes(boxes)
         else:
-            framing, arrays["image"] = (
-                Framing.of_picture(image.size, self.steps),
-                preprocess(image, self.steps),
-            )
+            framing = Framing.of_picture(image.size, self.steps)
+            arrays["image"] = preprocess(image, self.steps)
         arrays["boxes"][0, : len(boxes)] = framing.shares(boxes[: self.slots])
         if labels is not None:
             arrays["labels"][0, : len(labels)] = labels[: self.slots]

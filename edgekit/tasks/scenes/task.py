@@ -72,9 +72,11 @@ class SceneTask(Task):
             hits = [find_hits(interface.find(engine.run, *interface.given(s, mode)), s) for s in tracked]
             scores[mode] = recalls(hits, len(interface.vocabulary.predicates))
         report = recall_report(scores, len(scenes))
-        crowded = sum(len(scene.labels) > interface.slots for scene in scenes) if interface.slots else 0
-        note = "Note", f"{crowded} of them have more objects than the model's {interface.slots} slots"
-        return Report([*report.rows, *[note] * bool(crowded)], report.fields)
+        crowded = sum(len(scene.labels) > interface.slots for scene in scenes)
+        if not (crowded and interface.slots):
+            return report
+        note = f"{crowded} of them have more objects than the model's {interface.slots} slots"
+        return Report([*report.rows, ("Note", note)], report.fields)
 
     def results(
         self, engine: Engine, inputs: Sequence[Path], options: Mapping[str, str], progress: ProgressDisplay
@@ -160,9 +162,9 @@ class _RecallExam:
     def __init__(self, scenes: Sequence[Scene], interface: Interface) -> None:
         labelled = [scene for scene in scenes if len(scene.relations)]
         self._scenes, self._is_labelled, self._interface = labelled or scenes, bool(labelled), interface
-        self.name = f"{interface.modes[-1]} R@{_JUDGED_RANK}" + " of the source's best triplets" * (
-            not labelled
-        )
+        self.name = f"{interface.modes[-1]} R@{_JUDGED_RANK}"
+        if not labelled:
+            self.name += " of the source's best triplets"
 
     def __len__(self) -> int:
         return len(self._scenes)

@@ -16,6 +16,7 @@ from edgekit.models.scenes.relation_head import Logits
 from edgekit.models.scenes.reldn import contrastive_losses
 from edgekit.models.scenes.sparse_losses import Assignment, Found, Labelled
 from edgekit.models.scenes.sparse_rcnn import logit_adjustment, seed_pairs
+from edgekit.models.scenes.sparse_stage import DynamicConvolution, moved
 from tests.support.scene_graphs import untrained_network
 
 close, tensor = torch.testing.assert_close, torch.tensor
@@ -133,6 +134,25 @@ def test_the_triplet_loss():
     first = 1.334 * (yes + no) + (1.333 * 2 * yes + box) / 2
     second = 0.25 * (1.333 * (yes + no) + box) / (2 + 1 + 1)
     close(sparse_losses.triplet_loss(ends, torch.zeros(2, 1), wanted, 2.0), tensor(first + second))
+
+
+def test_a_box_moves_by_half_its_shift_and_grows_within_a_limit():
+    found = moved(tensor([[0.2, 0.2, 0.4, 0.6]] * 2), tensor([[1, -1, math.log(2), 0], [0, 0, 0, 99]]))
+    close(found[0], tensor([0.2, 0, 0.6, 0.4]))
+    assert found.isfinite().all()
+
+
+def test_each_query_convolves_only_its_own_region():
+    torch.manual_seed(0)
+    layer = DynamicConvolution(width=8, channels=6, dynamic=4, cells=9)
+    queries, regions = torch.randn(2, 3, 8), torch.randn(2, 3, 9, 6)
+    found = layer(queries, regions)
+    for at in product(range(2), range(3)):
+        first, second = layer.kernels(queries[at]).chunk(2)
+        hidden = layer.norms[0](regions[at] @ first.view(6, 4)).relu()
+        hidden = layer.norms[1](hidden @ second.view(4, 6)).relu()
+        pooled = torch.nn.functional.conv1d(hidden.T, layer.depthwise.mT.reshape(-1, 1, 9), groups=6)
+        close(found[at], layer.norms[2](queries[at] + layer.out(pooled[:, 0])))
 
 
 def test_queries_are_seeded_with_the_closest_pairs_both_ways_round():

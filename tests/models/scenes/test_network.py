@@ -54,11 +54,9 @@ def test_every_variant_learns_a_batch(tiny, tmp_path, model, without):
     network = untrained_network(model, without=without)
     scenes = read_annotations(save_squares(tmp_path, range(2))).scenes
     batches = Batches(network, scenes, Views(network, torch.device("cpu")), 3)
-    batch, optimiser, losses = (
-        batches(np.random.default_rng(0)),
-        torch.optim.Adam(network.head.parameters(), 1e-4),
-        [],
-    )
+    batch = batches(np.random.default_rng(0))
+    optimiser = torch.optim.Adam(network.head.parameters(), 1e-4)
+    losses = []
     for _ in range(3):
         optimiser.zero_grad()
         losses.append(batches.loss(*batch))

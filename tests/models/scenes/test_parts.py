@@ -10,16 +10,18 @@ pytest.importorskip("torch")
 import torch
 from torchvision import ops
 
+from edgekit.models.presets import imagenet_steps
 from edgekit.models.scenes import geometry
 from edgekit.models.scenes.batches import mirrored_predicates
 from edgekit.models.scenes.detector import detect
+from edgekit.models.scenes.detector_training import Crops
 from edgekit.models.scenes.features import box_masks
 from edgekit.models.scenes.head import Objects, Truth
 from edgekit.models.scenes.prior import count_triplets, frequency_prior
 from edgekit.models.scenes.pyramid import Pyramid
 from edgekit.models.scenes.relation_head import slot_targets
-from edgekit.tasks.scenes.annotations import Scene
-from tests.support.scene_graphs import NAMES
+from edgekit.tasks.scenes.annotations import Scene, read_annotations
+from tests.support.scene_graphs import NAMES, save_squares
 
 close = torch.testing.assert_close
 
@@ -63,6 +65,19 @@ def test_detection_keeps_peaks_that_no_better_box_covers():
     boxes, scores = detect(proposals, 3)
     close(scores, torch.tensor([[1 / (1 + math.exp(-2)), 0.5, 0]]))
     close(64 * boxes[0, :2], torch.tensor([[2.0, 6, 50, 54], [34, 34, 64, 64]]))
+
+
+def test_a_crops_boxes_lie_on_their_objects_and_have_their_labels(tmp_path):
+    scenes, steps = (
+        read_annotations(save_squares(tmp_path, range(4))).scenes,
+        imagenet_steps(96, 128, "letterbox"),
+    )
+    images, boxes, labels = Crops(scenes, steps, side=64, batch_size=24)(np.random.default_rng(0))
+    assert (labels >= 0).sum() > 24
+    for crop, at in (labels >= 0).nonzero().tolist():
+        left, top, right, bottom = (64 * boxes[crop, at]).round().int().tolist()
+        inside = images[crop, :, top:bottom, left:right].argmax(0)  # Red is class 0, and green class 1.
+        assert (inside == labels[crop, at]).float().mean() > 0.8
 
 
 def test_the_prior_counts_unrelated_pairs_as_background():

@@ -18,6 +18,12 @@ def test_repeats_and_loops_are_dropped(tmp_path):
     assert not annotations.has_pictures
 
 
+def test_a_file_may_start_with_a_byte_order_mark(tmp_path):
+    path = save_scenes(tmp_path, [ENTRY])
+    path.write_text(path.read_text(), "utf-8-sig")
+    assert read_annotations(path).scenes[0].labels.tolist() == ENTRY["labels"]
+
+
 def test_a_folder_gives_the_split_that_is_asked_for(tmp_path):
     save_squares(tmp_path, [1, 2], "annotations_train.json")
     with pytest.raises(DataError, match=r"annotations_test\.json"):
