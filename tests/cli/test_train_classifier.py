@@ -33,28 +33,11 @@ def save_folders(root, colours=COLOURS, count=10):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_A_GPU)])
 def test_from_folders_to_a_sparse_bundle_that_names_its_classes(edgekit, device):
     save_folders("photos")
-    options = (
-        "--model",
-        "resnet8",
-        "--size",
-        8,
-        "--batch-size",
-        8,
-        "--method",
-        "fst",
-        "--qat",
-        "--device",
-        device,
-        "--steps",
-    )
-    result = edgekit(
-        "train", "classifier", "--data", "photos", "-o", "net.edgekit", *options, 60, "--json"
-    ).json
-    assert (result["held_out"], result["top1"]["trained"], list(result["dense_layers"])) == (
-        3,
-        100,
-        ["conv1"],
-    )
+    command = "train", "classifier", "--data", "photos", "-o", "net.edgekit", "--device", device, "--json"
+    small = "--model", "resnet8", "--size", 8, "--batch-size", 8, "--steps", 60
+    result = edgekit(*command, *small, "--method", "fst", "--qat").json
+    assert (result["held_out"], result["top1"]["trained"]) == (3, 100)
+    assert list(result["dense_layers"]) == ["conv1"]
     for path in ("net.edgekit", "net.onnx"):
         with load(path, "onnxruntime") as engine:
             for colour in COLOURS:

@@ -32,10 +32,8 @@ class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self._growth = outputs - inputs
-        self.conv1, self.bn1 = (
-            _convolution(inputs, outputs, 2 if self._growth else 1),
-            nn.BatchNorm2d(outputs),
-        )
+        self.conv1 = _convolution(inputs, outputs, 2 if self._growth else 1)
+        self.bn1 = nn.BatchNorm2d(outputs)
         self.conv2, self.bn2 = _convolution(outputs, outputs), nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -91,16 +91,14 @@ class Samples:
             return values
 
         first, count = read(0), len(listing.items)
-        with tempfile.TemporaryFile() as file:
-            for sample in progress.track("Reading the data", in_parallel(read, range(count)), count):
-                try:
-                    file.write(sample.tobytes())
-                except OSError as error:
-                    raise DataError(
-                        f"cannot keep the data ({error}); set $TMPDIR to a larger disk"
-                    ) from error
-            file.flush()
-            values = np.memmap(file, first.dtype, "r", shape=(count, *first.shape))
+        samples = progress.track("Reading the data", in_parallel(read, range(count)), count)
+        try:
+            with tempfile.TemporaryFile() as file:
+                file.writelines(sample.tobytes() for sample in samples)
+                file.flush()
+                values = np.memmap(file, first.dtype, "r", shape=(count, *first.shape))
+        except OSError as error:
+            raise DataError(f"cannot keep the data ({error}); set $TMPDIR to a larger disk") from error
         return cls(np.asarray(values), listing.labels, steps, np.arange(count))
 
     def __len__(self) -> int:

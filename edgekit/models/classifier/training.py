@@ -76,10 +76,9 @@ def train_classifier(
         )
         after = accuracy(hits(module.to(place), held_out))
         if is_leader():
-            display("Writing the graph", 0, 1)
-            files.write_weights(module.cpu())
-            files.write_graph(_graph(module, samples, listing.class_names or stated_class_names(module)))
-            display("Writing the graph", 1, 1)
+            with display.stage("Writing the graph"):
+                files.write_weights(module.cpu())
+                files.write_graph(_graph(module, samples, listing.class_names or stated_class_names(module)))
     report = None
     if files.bundle and is_leader():
         judged = dict(zip(("inputs", "labels"), first_inputs(held_out), strict=True))

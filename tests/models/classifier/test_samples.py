@@ -1,7 +1,10 @@
+import io
+
 import numpy as np
 import pytest
 
 from edgekit.data import preprocess
+from edgekit.errors import DataError
 from edgekit.progress import ProgressDisplay
 
 pytest.importorskip("torch")
@@ -39,3 +42,13 @@ def test_batches_are_shifted_pictures_that_were_not_held_out(tmp_path, flip):
     ]
     assert (found[0] | found[1]).all()
     assert found[1].any() == flip
+
+
+def test_a_full_disk_is_one_error(tmp_path, monkeypatch):
+    class Full(io.BytesIO):
+        def flush(self):
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", Full)
+    with pytest.raises(DataError, match="to a larger disk"):
+        samples_of(tmp_path)
