@@ -111,10 +111,8 @@ def test_each_product_of_a_linear_layer_follows_its_formula(outputs):
 def test_both_masks_obey_the_rule_on_their_own_axis(layout):
     sparsify(layer := nn.Conv2d(16, 8, 3).to(memory_format=layout), None, "fst")
     forward = layer.weight.detach()
-    by_inputs, by_outputs = (
-        forward.movedim(1, -1).flatten(1),
-        backward_weight(forward).movedim(0, -1).flatten(1),
-    )
+    by_inputs = forward.movedim(1, -1).flatten(1)
+    by_outputs = backward_weight(forward).movedim(0, -1).flatten(1)
     assert (np.count_nonzero(by_inputs.reshape(-1, 4), axis=1) == 2).all()
     assert is_two_of_four(by_outputs.numpy())
     assert not is_two_of_four(forward.movedim(0, -1).flatten(1).numpy())

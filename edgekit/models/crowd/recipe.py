@@ -138,10 +138,8 @@ class _Trainer:
         return Counts.of([example.scene for example in examples], found)
 
     def _batch(self, random: np.random.Generator) -> list[Tensor]:
-        chosen, stride = (
-            random.integers(len(self._examples), size=self._preset.batch_size),
-            self.network.stride,
-        )
+        chosen = random.integers(len(self._examples), size=self._preset.batch_size)
+        stride = self.network.stride
         crops = [
             draw_crop(self._examples[at], self._preset.side, stride, self._steps, random) for at in chosen
         ]

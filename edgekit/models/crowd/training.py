@@ -69,9 +69,8 @@ def train_crowd(
             settings=settings,
         )
         if is_leader():
-            display("Writing the graph", 0, 1)
-            files.write_graph(crowd_graph(fitted.network, steps))
-            display("Writing the graph", 1, 1)
+            with display.stage("Writing the graph"):
+                files.write_graph(crowd_graph(fitted.network, steps))
     report = None
     if files.bundle and is_leader():
         report = export_model(files.graph, files.bundle, calib=data, progress=progress)

@@ -86,19 +86,14 @@ def fit(
             simulate(Step(network, vocabulary.slots).run, vocabulary, held_out).is_right.mean()
         )
 
+    digest = hashlib.sha256(repr((vocabulary, coded, held_out)).encode()).hexdigest()[:16]
     task = Task(
         network,
         batch,
         partial(batch_loss, network),
         score,
         sparse_weights=network.sparse_weights() if preset.is_sparse else (),
-        settings={
-            "the data's digest": hashlib.sha256(repr((vocabulary, coded, held_out)).encode()).hexdigest()[
-                :16
-            ],
-            **asdict(preset.size),
-            **asdict(preset.mechanisms),
-        },
+        settings={"the data's digest": digest, **asdict(preset.size), **asdict(preset.mechanisms)},
     )
     outcome = train(task, preset.schedule, checkpoint, device=device, progress=progress)
     return network.cpu(), outcome

@@ -61,9 +61,8 @@ def train_diagnosis(
         )
         scores = simulate(Step(network, vocabulary.slots).run, vocabulary, held_out).scores()
         if is_leader():
-            display("Writing the graph", 0, 1)
-            files.write_graph(step_graph(network, vocabulary))
-            display("Writing the graph", 1, 1)
+            with display.stage("Writing the graph"):
+                files.write_graph(step_graph(network, vocabulary))
     report = (
         export_model(files.graph, files.bundle, progress=progress) if files.bundle and is_leader() else None
     )

@@ -27,14 +27,12 @@ def train_fusion(
     chosen, files = preset_named(preset, steps, seed), Outputs.named(output)
     resolve_device(device)
     with ProgressDisplay(shown=progress and is_leader()) as display:
-        display("Reading the pairs", 0, 1)
-        pairs, held_out = hold_out(read_pairs(Path(data), chosen.side))
-        display("Reading the pairs", 1, 1)
+        with display.stage("Reading the pairs"):
+            pairs, held_out = hold_out(read_pairs(Path(data), chosen.side))
         network, outcome = fit(chosen, pairs, held_out, files.checkpoint, device=device, progress=display)
         if not is_leader():
             return Trained(files.graph, files.checkpoint, outcome, None)
-        display("Writing the graph", 0, 1)
-        files.write_graph(frame_graph(network))
-        display("Writing the graph", 1, 1)
+        with display.stage("Writing the graph"):
+            files.write_graph(frame_graph(network))
     report = export_bundle(files.graph, files.bundle, pairs, held_out, progress) if files.bundle else None
     return Trained(files.graph, files.checkpoint, outcome, report)

@@ -1,5 +1,6 @@
 """Reading patients' cases from JSON."""
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -48,7 +49,7 @@ class _SplitFile(Record):
 def read_cases(path: str | PathLike[str], split: Literal["train", "test"], *, labelled: bool = True) -> Cases:
     """The file is a list of cases, or an object that has one under `split`."""
     try:
-        text = Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf")
+        text = Path(path).read_bytes().removeprefix(BOM_UTF8)
         if text.lstrip().startswith(b"["):
             file, cases = _SplitFile(), TypeAdapter(tuple[Case, ...]).validate_json(text)
         else:

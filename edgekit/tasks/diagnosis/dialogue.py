@@ -74,9 +74,8 @@ class Dialogue:
             return []
         likely = np.flatnonzero(belief.symptoms >= limits.min_probability)
         ranked = likely[np.argsort(-belief.symptoms[likely], kind="stable")].tolist()
-        return [symptom for symptom in ranked if symptom not in self._covered][
-            : limits.max_turns - self.turns
-        ]
+        fresh = [symptom for symptom in ranked if symptom not in self._covered]
+        return fresh[: limits.max_turns - self.turns]
 
     def record(self, symptom: int, answer: bool | None) -> None:
         self.turns += 1

@@ -53,11 +53,9 @@ class DiagnosisTask(Task):
     ) -> Report:
         limits, cases = options_of(options, Limits), self._cases(data, "test", labelled=True)
         most = DEFAULT_BATCH if engine.backend == "tensorrt" else BATCH
-        progress("Holding the dialogues", 0, 1)
-        outcomes = simulate(
-            engine.run, self._vocabulary, cases, limits, self._rows if engine.inputs[0].is_static else most
-        )
-        progress("Holding the dialogues", 1, 1)
+        batch = self._rows if engine.inputs[0].is_static else most
+        with progress.stage("Holding the dialogues"):
+            outcomes = simulate(engine.run, self._vocabulary, cases, limits, batch)
         return Report.of(outcomes.scores(), TITLES, len(cases))
 
     def results(

@@ -82,10 +82,8 @@ class _Convolution(MaskedLayer):
         x = x if is_batched else x[None]
         if isinstance(padding, str) or self.padding_mode != "zeros":
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
-            x, padding = (
-                functional.pad(x, self._reversed_padding_repeated_twice, mode),
-                [0] * len(self.stride),
-            )
+            x = functional.pad(x, self._reversed_padding_repeated_twice, mode)
+            padding = [0] * len(self.stride)
         geometry = products.Geometry(self.stride, padding, self.dilation)
         result = products.convolve(x, weight, bias, geometry, self.plan.shift)
         return result if is_batched else result[0]

@@ -46,10 +46,8 @@ def start_from_solver(
         )
     forms = dict.fromkeys(found, Form("fp32", "paired" if paired else "2:4"))
     with threadpool_limits(default_threads(), "blas"):
-        fitted, display = (
-            divide(data, None, sum(macs.values())).fitted,
-            progress or ProgressDisplay(shown=False),
-        )
+        fitted = divide(data, None, sum(macs.values())).fitted
+        display = progress or ProgressDisplay(shown=False)
         compressor = Compressor(source.model, fitted, macs, lambda *_: 0.0, display)
         compressor.solve(forms, {})
         solved = find_units(compressor.assemble(forms).graph)

@@ -112,11 +112,9 @@ def test_right_questions_do_not_compete():
 
 @pytest.mark.parametrize(("shuffle", "orders"), [(True, 6), (False, 1)])
 def test_shuffling_draws_every_order(shuffle, orders):
-    case, mechanisms, random = (
-        CodedCase.of(CASES[0], WORDS),
-        Mechanisms(shuffle, repeats=0),
-        np.random.default_rng(0),
-    )
+    case = CodedCase.of(CASES[0], WORDS)
+    mechanisms = Mechanisms(shuffle, repeats=0)
+    random = np.random.default_rng(0)
     assert len({str(make_batch([case], END, mechanisms, random).codes) for _ in range(60)}) == orders
 
 
