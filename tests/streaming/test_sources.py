@@ -145,6 +145,11 @@ def test_ros_images_with_padded_rows(encoding, row, expected):
         ros_image(message)
 
 
+def test_a_ros_yuv_image_of_odd_width_counts_as_damaged():
+    with pytest.raises(ValueError, match="3 pixels wide"):
+        ros_image(SimpleNamespace(encoding="yuyv", height=1, width=3, step=6, data=bytes(6)))
+
+
 def test_a_ros_bayer_pattern_names_the_top_left_pixel_first():
     data = np.tile(np.uint8([[200, 100], [100, 10]]), (4, 4)).tobytes()
     message = SimpleNamespace(encoding="bayer_rggb8", height=8, width=8, step=8, is_bigendian=0, data=data)

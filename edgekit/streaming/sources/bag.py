@@ -8,8 +8,6 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-import cv2
-
 from edgekit.errors import EdgekitError, StreamError
 from edgekit.streaming.frames import Frame, Gap
 from edgekit.streaming.sources.base import FileSource, Frames
@@ -47,7 +45,7 @@ class BagSource(FileSource):
                     continue
                 try:
                     image, bayer = unpack(message)
-                except (ValueError, cv2.error) as error:
+                except ValueError as error:
                     yield Gap(f"at {recorded_ns / 1e9:.3f} s, {error}")
                     continue
                 stamp_s = message.header.stamp.sec + message.header.stamp.nanosec / 1e9

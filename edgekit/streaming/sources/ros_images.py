@@ -31,6 +31,8 @@ def unpack(message: Any) -> tuple[Array, str | None]:
         return decode_image(message.data), None
     encoding = message.encoding.lower()
     if encoding in _YUV:
+        if message.width % 2:
+            raise ValueError(f"a YUV 4:2:2 image cannot be {message.width} pixels wide")
         return cv2.cvtColor(_rows(message, 8, 2), _YUV[encoding]), None
     if match := re.fullmatch(r"bayer_(rggb|bggr|gbrg|grbg)(8|16)", encoding):
         return _rows(message, int(match[2]), 1), match[1].upper()
