@@ -1,5 +1,6 @@
 """Holding a report to the figures of an earlier one."""
 
+import codecs
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -108,7 +109,7 @@ class Baseline:
 
 def _read(path: Path) -> Summary:
     try:
-        text = path.read_bytes()
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         if (version := _Version.model_validate_json(text).format_version) != FORMAT_VERSION:
             raise EdgekitError(
                 f"the baseline {path} has format {version}, and this edgekit reads {FORMAT_VERSION}; "

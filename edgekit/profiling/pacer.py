@@ -25,7 +25,7 @@ class Pacer:
 
     def ticks(self, seconds: float | None = None) -> Iterator[int]:
         """Gives each tick's number when it is due. Those that a late pass overran are left out, as misses."""
-        count = sys.maxsize if seconds is None else max(round(seconds * self.rate_hz), 1)
+        count = sys.maxsize if seconds is None else max(round(min(seconds * self.rate_hz, sys.maxsize)), 1)
         period_ns, following = 1e9 / self.rate_hz, 0
         for tick, due in schedule(count, period_ns):
             self._miss(tick - following)

@@ -70,7 +70,7 @@ def layer_row(layer: LayerTime) -> Row:
     rate = figure(layer.gmacs_per_s) if layer.gmacs_per_s else "-"
     return (
         layer.name,
-        f"{layer.ms:.3f}",
+        f"{layer.ms:.4f}",
         rate,
         layer.precision or "-",
         sparse if layer.macs else "-",

@@ -30,6 +30,11 @@ def test_each_figure_is_held_to_its_limit(profile, old):
     assert [(check.passed, round(check.change_percent)) for check in checks] == [(True, 0), (False, 15)]
 
 
+def test_a_baseline_that_an_editor_saved_with_a_byte_order_mark(profile, old):
+    old.write_text(old.read_text(), "utf-8-sig")
+    assert profile(baseline=old).passed
+
+
 def test_energy_that_is_no_longer_measured_fails(profile, old):
     assert not profile(baseline=old, limits={"energy": 10}, sensor="none").passed
 

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -17,6 +19,12 @@ def test_misses_are_counted_with_their_longest_run(time, monkeypatch):
     assert (figures.deadlines, figures.missed, figures.most_missed_in_a_row) == (100, 5, 4)
     assert (figures.response_max_ms, time.perf_counter()) == (37, 1)
     assert {tick: misses for tick, misses in seen.items() if misses} == {13: 3, 14: 4, 51: 1}
+
+
+@pytest.mark.parametrize("seconds", [None, np.inf])
+def test_a_loop_without_an_end(time, monkeypatch, seconds):
+    monkeypatch.setattr(pacer, "time", time)
+    assert list(islice(edgekit.Pacer(100).ticks(seconds), 3)) == [0, 1, 2]
 
 
 def test_percentiles_are_never_low_and_at_most_half_a_percent_high():
