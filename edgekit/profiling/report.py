@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 
 from edgekit import __version__
 from edgekit.errors import EdgekitError
-from edgekit.files import write_atomically
+from edgekit.files import write_or_raise
 from edgekit.profiling.cautions import cautions
 from edgekit.profiling.csv_file import csv_text
 from edgekit.profiling.page import page_html
@@ -75,8 +75,5 @@ class Report(Summary):
 
 
 def _save(path: Path, text: str) -> None:
-    try:
-        with write_atomically(path) as file:
-            file.write(text.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise EdgekitError(f"cannot write {path}: {error.strerror}") from error
+    with write_or_raise(path, EdgekitError) as file:
+        file.write(text.encode(errors="backslashreplace"))

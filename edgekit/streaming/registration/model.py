@@ -1,5 +1,6 @@
 """Where each colour pixel lies in the NIR frame."""
 
+import codecs
 import json
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import PositiveInt, ValidationError, model_validator
 from edgekit.arrays import Array
 from edgekit.bundle.record import Record, first_problem
 from edgekit.errors import StreamError
-from edgekit.files import write_atomically
+from edgekit.files import write_or_raise
 from edgekit.streaming.frames import Size, size_text
 from edgekit.streaming.pixels import resized
 
@@ -58,7 +59,7 @@ class Registration(Record):
     def load(cls, path: str | PathLike[str]) -> "Registration":
         try:
             with Path(path).open("rb") as file:
-                return cls.model_validate_json(file.read(_LARGEST_FILE).removeprefix(b"\xef\xbb\xbf"))
+                return cls.model_validate_json(file.read(_LARGEST_FILE).removeprefix(codecs.BOM_UTF8))
         except OSError as error:
             raise StreamError(f"cannot read the registration {path}: {error.strerror}") from error
         except ValidationError as error:
@@ -67,11 +68,8 @@ class Registration(Record):
             ) from error
 
     def save(self, path: str | PathLike[str]) -> None:
-        try:
-            with write_atomically(Path(path)) as file:
-                file.write(json.dumps(self.model_dump(mode="json"), indent=2).encode() + b"\n")
-        except OSError as error:
-            raise StreamError(f"cannot write {path}: {error.strerror}") from error
+        with write_or_raise(Path(path), StreamError) as file:
+            file.write(json.dumps(self.model_dump(mode="json"), indent=2).encode() + b"\n")
 
     def to_nir(self, points: Array) -> Array:
         """From x and y in colour pixels, along the last axis, to NIR pixels."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgekit.data.images import IMAGE_SUFFIXES
 from edgekit.errors import StreamError
-from edgekit.files import write_atomically
+from edgekit.files import write_or_raise
 from edgekit.streaming.frames import Result
 from edgekit.streaming.sinks.base import Figures, Sink, require_writable, writing
 from edgekit.streaming.sinks.views import encoded, side_by_side
@@ -30,7 +30,7 @@ class ImageFile(Sink):
 
     def _save(self, path: Path, result: Result) -> None:
         data = encoded(side_by_side(result) if self._shows_all else result.fused, path.suffix)
-        with writing(path), write_atomically(path) as file:
+        with write_or_raise(path, StreamError) as file:
             file.write(data)
 
 
