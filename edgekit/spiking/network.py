@@ -70,7 +70,7 @@ class SpikingNetwork(Engine):
         real_macs = sum(layer.macs for layer in self.manifest.layers if layer.name not in spiking)
         return Activity(outputs, layers, self.steps, self.latency_steps, real_macs)
 
-    def stream(self, frames: Iterable[Array | Sequence[Array]]) -> Iterator[tuple[int, Any]]:
+    def stream(self, frames: Iterable[Array | tuple[Array, ...]]) -> Iterator[tuple[int, Any]]:
         """Admits a frame every `steps`, while earlier ones are still in later layers.
 
         A frame is an array, or a tuple of them. Yields the clock's step, and what a call would return.

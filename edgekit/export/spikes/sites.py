@@ -17,11 +17,11 @@ from edgekit.export.spikes.operators import Anatomy, is_rectifier, takes_spikes
 from edgekit.graph.channels import is_capped_relu
 from edgekit.graph.nodes import (
     constant,
-    derived_node,
     is_op,
     name_of,
     operand,
     optional_operand,
+    output_by_copy,
     sole_consumer,
 )
 
@@ -41,11 +41,8 @@ class Site:
 def find_sites(graph: ir.Graph) -> list[Site]:
     """In running order. Outputs of the graph are first set apart from the values that layers read."""
     for output in list(graph.outputs):
-        if output.uses() and (producer := output.producer()) is not None:
-            copy = derived_node("Identity", [output], name_of(output) + ".output")
-            copy.outputs[0].name, output.name = output.name, f"{output.name}.inner"
-            graph.insert_after(producer, copy)
-            graph.outputs[graph.outputs.index(output)] = copy.outputs[0]
+        if output.uses() and output.producer() is not None:
+            output_by_copy(graph, output)
 
     anatomy = Anatomy(graph)
     read = {operand(node, 0) for node in graph if takes_spikes(node)} & anatomy.hidden
