@@ -7,11 +7,6 @@ from tests.export import networks
 from tests.support.graphs import run_unoptimised
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.edgekit"
-
-
 def outputs(model, x):
     return next(iter(run_unoptimised(model, {"x": x}).values()))
 

@@ -13,11 +13,6 @@ from tests.support.graphs import run_unoptimised
 from tests.support.pictures import noise
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.edgekit"
-
-
 def run(model, **inputs):
     return next(iter(run_unoptimised(model, inputs).values()))
 

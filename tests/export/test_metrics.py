@@ -17,11 +17,6 @@ from tests.support.graphs import run_unoptimised
 CELLS, CELL = 4, 8
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.edgekit"
-
-
 def test_a_metric_drives_the_gate_in_place_of_the_error(path):
     model, calib = two_branches()
 

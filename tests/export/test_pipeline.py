@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import edgekit
 from edgekit import BackendError, DataError, EdgekitError
@@ -15,11 +16,6 @@ from tests.export import networks
 from tests.support.graphs import run_unoptimised
 
 STEPS = {"fit": "stretch", "color": "rgb", "scale": 1 / 255}
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.edgekit"
 
 
 @pytest.fixture
@@ -158,3 +154,16 @@ def test_a_model_that_gives_nan_is_named(path):
         edgekit.export_model(
             networks.perceptron(weight), path, calib=networks.correlated(9, 16), sparse24=True
         )
+
+
+def test_blas_gets_no_more_threads_than_the_user_left_it(path, monkeypatch):
+    seen = set()
+
+    def metric(outputs, samples):
+        seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return 0
+
+    monkeypatch.setattr("edgekit.export.pipeline.default_threads", lambda: 4)
+    with threadpool_limits(1, "blas"):
+        edgekit.export_model(networks.resnet(), path, calib=networks.pictures(8), metric=metric)
+    assert seen == {1}
