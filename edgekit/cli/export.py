@@ -1,7 +1,7 @@
 """`edgekit export`."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -33,6 +33,15 @@ def _feeds(texts: list[str]) -> dict[str, str]:
     if not all("=" in text for text in texts):
         raise typer.BadParameter("give INPUT=OUTPUT, such as h_in=h_out", param_hint="--state")
     return dict(text.split("=", 1) for text in texts)
+
+
+def _points(text: str) -> float | None:
+    if text == "none":
+        return None
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise typer.BadParameter("give a number of points, such as 2, or none")
 
 
 def export(
@@ -72,7 +81,12 @@ def export(
         Literal["any", "orin", "cpu"], typer.Option(help="What to prune for. Any bundle runs anywhere.")
     ] = "any",
     max_drop: Annotated[
-        float, typer.Option(min=0, metavar="POINTS", help="The top-1, mAP or --metric that may be lost.")
+        float | None,
+        typer.Option(
+            parser=_points,
+            metavar="POINTS",
+            help="The top-1, mAP or --metric that may be lost. With none, --max-error judges every output.",
+        ),
     ] = 2.0,
     max_error: Annotated[
         float, typer.Option(min=0, metavar="FRACTION", help="The relative error allowed in other outputs.")

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from edgekit.bundle import Preprocessing, open_bundle
+from tests.export.networks import pictures, resnet
 from tests.support.graphs import SIDE, GraphBuilder, accumulator
 from tests.support.pictures import noise
 
@@ -77,3 +78,12 @@ def test_shapes_and_state_reach_the_bundle(edgekit):
 @pytest.mark.parametrize("options", ["--shape 1x", "--shape 0x4", "--shape x=1x4 --shape 1x4", "--state h"])
 def test_malformed_options_are_wrong_usage(edgekit, options):
     assert edgekit("export", "net.v2.onnx", *options.split()).status == 2
+
+
+def test_an_embedding_can_be_judged_by_its_error(edgekit):
+    onnx.save(resnet(), "embedder.onnx")
+    np.save("x.npy", pictures(100))
+    command = "export", "embedder.onnx", "--calib", "x.npy", "--json"
+    assert edgekit(*command).json["accuracy"]["metric"] == "top-1"
+    assert edgekit(*command, "--max-drop", "none").json["accuracy"]["max_error"] == 0.1
+    assert {edgekit(*command, "--max-drop", wrong).status for wrong in ("-1", "nan", "few")} == {2}
