@@ -18,13 +18,21 @@ from edgekit.graph.nodes import (
     set_operand,
     sole_consumer,
 )
+from edgekit.graph.norms import join_layer_norm
 
 _POOLED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
 def canonicalize(graph: ir.Graph) -> None:
     """Needs inferred shapes, and leaves dead nodes behind."""
-    for rewrite in (_mean_to_pool, _reshape_to_flatten, _matmul_to_gemm, _fold_gemm_factors, _fold_affine):
+    for rewrite in (
+        join_layer_norm,
+        _mean_to_pool,
+        _reshape_to_flatten,
+        _matmul_to_gemm,
+        _fold_gemm_factors,
+        _fold_affine,
+    ):
         for node in graph:
             rewrite(graph, node)
 

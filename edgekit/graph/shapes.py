@@ -15,6 +15,7 @@ from edgekit.graph.nodes import add_constant, attribute, constant, is_op, name_o
 _FOLDED = (
     *("Add", "Sub", "Mul", "Div", "Mod", "Max", "Min", "Neg", "Floor", "Ceil", "Cast", "Equal", "Where"),
     *("Concat", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Range", "Expand", "ConstantOfShape"),
+    "Transpose",
 )
 """What exporters use for sizes, positions and masks."""
 _MOST_FOLDED_VALUES = 1 << 22
@@ -83,18 +84,18 @@ def with_input_shapes(model: ir.Model, shapes: Mapping[str, Shape]) -> ir.Model:
     return fixed
 
 
-def settle_sizes(model: ir.Model) -> None:
+def settle_sizes(model: ir.Model, most_values: int = _MOST_FOLDED_VALUES) -> None:
     """After `infer_shapes`, finds those that the graph works out from other shapes. It changes the graph."""
-    while _fold_sizes(model.graph):
+    while _fold_sizes(model.graph, most_values):
         infer_shapes(model)
 
 
-def _fold_sizes(graph: ir.Graph) -> bool:
+def _fold_sizes(graph: ir.Graph, most_values: int) -> bool:
     """Makes constants of known shapes and of what follows from them alone. Says whether there were any."""
     count = len(graph)
     for node in graph:
         if len(node.outputs) == 1 and not node.outputs[0].is_graph_output():
-            result = _known_shape(node) if is_op(node, "Shape") else _evaluated(node, graph)
+            result = _known_shape(node) if is_op(node, "Shape") else _evaluated(node, graph, most_values)
             if result is not None:
                 fixed = add_constant(graph, f"{node.outputs[0].name}::fixed", result)
                 node.outputs[0].replace_all_uses_with(fixed)
@@ -109,12 +110,12 @@ def _known_shape(node: ir.Node) -> Array | None:
     return np.array(known.numpy()[attribute(node, "start", 0) : attribute(node, "end")], np.int64)
 
 
-def _evaluated(node: ir.Node, graph: ir.Graph) -> Array | None:
+def _evaluated(node: ir.Node, graph: ir.Graph, most_values: int) -> Array | None:
     shape = node.outputs[0].shape
     if not is_op(node, *_FOLDED) or shape is None or not shape.is_static():
         return None
     given = {name_of(value): constant(value) for value in node.inputs if value is not None}
-    if math.prod(shape.numpy()) > _MOST_FOLDED_VALUES or any(array is None for array in given.values()):
+    if math.prod(shape.numpy()) > most_values or any(array is None for array in given.values()):
         return None
     from onnx.reference import ReferenceEvaluator  # Slow to import, and most graphs never need it.
 

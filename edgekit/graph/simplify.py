@@ -13,12 +13,14 @@ from onnxscript import optimizer
 from edgekit.errors import ModelError
 from edgekit.graph.canonical import canonicalize
 from edgekit.graph.nodes import constant, is_op
-from edgekit.graph.shapes import infer_shapes
+from edgekit.graph.shapes import infer_shapes, settle_sizes
 
 # The newest that TensorRT 10.3, on JetPack 6, reads.
 OPSET = 20
 IR_VERSION = 10
 
+_MOST_SIZE_VALUES = 64
+"""Enough for shapes and paddings. Larger constants would only swell the bundle."""
 _ANY_SIZE = np.iinfo(np.int32).max
 
 
@@ -36,6 +38,7 @@ def simplify(model: ir.Model) -> ir.Model:
         passes.RemoveUnusedNodesPass()(model)
         passes.NameFixPass()(model)
         infer_shapes(model)
+        settle_sizes(model, _MOST_SIZE_VALUES)
         canonicalize(model.graph)
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)

@@ -86,3 +86,30 @@ def test_an_unreadable_file_is_explained(tmp_path, contents, message):
         path.write_bytes(contents)
     with pytest.raises(ModelError, match=message):
         read_model(path)
+
+
+@pytest.mark.parametrize(
+    ("axis", "square", "is_affine", "is_joined"),
+    [(-1, "Pow", True, True), (2, "Mul", False, True), (1, "Pow", True, False)],
+)
+def test_a_layer_norm_that_is_spelt_out_becomes_one_node(axis, square, is_affine, is_joined):
+    net = Net()
+    centred = net.node("Sub", "x", net.node("ReduceMean", "x", axes=[axis]))
+    squares = net.node(square, centred, np.float32(2) if square == "Pow" else centred)
+    variance = net.node("Add", net.node("ReduceMean", squares, axes=[axis]), np.float32(0.1))
+    y = net.node("Div", centred, net.node("Sqrt", variance))
+    if is_affine:
+        y = net.node("Add", net.node("Mul", y, net.weight(6, fan_in=1)), net.weight(6, fan_in=1))
+    ops = simplified_ops(net.model({"x": ["n", 6, 6]}, {y: ["n", 6, 6]}, 13), net.weight(2, 6, 6, fan_in=1))
+    assert (ops == ["LayerNormalization"]) == is_joined
+
+
+def test_paddings_that_follow_from_earlier_paddings_become_constants():
+    """timm's tf_* models work out each layer's SAME padding from the size of its input."""
+    net, y = Net(), "x"
+    for _ in range(6):
+        odd = net.node("Mod", net.node("Shape", y), np.int64([1, 1, 2, 2]))
+        y = net.node("Pad", y, net.node("Concat", np.zeros(4, np.int64), odd, axis=0))
+        y = net.node("MaxPool", y, kernel_shape=[2, 2], strides=[2, 2])
+    model = net.model({"x": [1, 1, 129, 129]}, {y: [1, 1, 3, 3]}, 13)
+    assert set(simplified_ops(model, np.abs(net.weight(1, 1, 129, 129, fan_in=1)))) <= {"Pad", "MaxPool"}
