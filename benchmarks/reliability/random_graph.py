@@ -11,7 +11,18 @@ from tests.support.graphs import GraphBuilder, run_unoptimised
 
 _MOST_VALUES = 30_000
 _FINEST, _GREATEST = 1 / 16, 4096
-_ROUGH = ("Sigmoid", "Tanh", "Erf", "Gelu", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu")
+_ROUGH = (
+    "Sigmoid",
+    "Tanh",
+    "Erf",
+    "Gelu",
+    "Elu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Softplus",
+    "Mish",
+)
 
 
 class RandomGraph(GraphBuilder):
@@ -75,7 +86,7 @@ class RandomGraph(GraphBuilder):
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
             self.feed = feed
-        elif step in (rough, norm) or (array % _FINEST).any() or np.abs(array).max() > _GREATEST:
+        elif step in (rough, norm, group_norm) or (array % _FINEST).any() or np.abs(array).max() > _GREATEST:
             self.rough[result] = array
         elif step not in (average, resize) and self.chance(0.5):
             scale = self.pick(1, 1, 2)
@@ -129,9 +140,9 @@ def conv(graph, value, shape):
 
 
 def conv_transpose(graph, value, shape):
-    if len(shape) != 4:
+    if len(shape) not in (3, 4):
         return None
-    window, outputs = graph.window(2), graph.pick(1, 5, 16)
+    window, outputs = graph.window(len(shape) - 2), graph.pick(1, 5, 16)
     extra = [int(graph.random.integers(stride)) for stride in window["strides"]]
     operands = graph.operands(value, (shape[1], outputs, *window["kernel_shape"]))
     return graph.node("ConvTranspose", *operands, graph.whole(outputs), output_padding=extra, **window)
@@ -197,6 +208,17 @@ def norm(graph, value, shape):
     return graph.node("LayerNormalization", value, *rows, epsilon=1.0)
 
 
+def group_norm(graph, value, shape):
+    groups = graph.pick(1, 2, 4, shape[1])
+    rows = graph.whole(groups), graph.whole(groups)
+    if groups == shape[1] and graph.chance(0.5):
+        return graph.node("InstanceNormalization", value, *rows, epsilon=1.0)
+    value = graph.node(
+        "InstanceNormalization", graph.node("Reshape", value, [0, groups, -1]), *rows, epsilon=1.0
+    )
+    return graph.node("Reshape", value, list(shape))
+
+
 def max_pool(graph, value, shape):
     if len(shape) not in (3, 4):
         return None
@@ -209,7 +231,7 @@ def average(graph, value, shape):
         return graph.node("ReduceMean", value, np.int64(axes), keepdims=graph.pick(0, 1))
     if graph.chance(0.3):
         return graph.node("GlobalAveragePool", value)
-    modes = {"ceil_mode": graph.pick(0, 0, 1), "count_include_pad": graph.pick(0, 1, 1)}
+    modes = {"ceil_mode": graph.pick(0, 0, 1), "count_include_pad": graph.pick(0, 1)}
     return graph.node("AveragePool", value, **modes, **graph.window(len(shape) - 2))
 
 
@@ -251,6 +273,15 @@ def relayout(graph, value, shape):
     return graph.node(kind, value, [graph.axis(shape)])
 
 
+def shuffle(graph, value, shape):
+    """Splits an axis in two, perhaps with those before it merged, and swaps the halves."""
+    axis = graph.axis(shape) % len(shape)
+    before = graph.pick(shape[:axis], [int(np.prod(shape[:axis]))])
+    value = graph.node("Reshape", value, [*before, graph.pick(2, 3, 4), -1, int(np.prod(shape[axis + 1 :]))])
+    order = [*range(len(before)), *(len(before) + step for step in (1, 0, 2))]
+    return graph.node("Reshape", graph.node("Transpose", value, perm=order), list(shape))
+
+
 def resize(graph, value, shape):
     if len(shape) != 4:
         return None
@@ -267,6 +298,10 @@ def resize(graph, value, shape):
 
 def pad(graph, value, shape):
     before, after = ([0, 0, *graph.some(len(shape) - 2, 0, 1, 1, 3)] for _ in range(2))
+    if graph.chance(0.3):
+        before, after = ([0] * len(shape) for _ in range(2))
+        axis = graph.axis(shape)
+        before[axis], after[axis] = graph.some(2, 0, 3, 16)
     filler = [np.float32(graph.pick(0, -128, 5))] * graph.chance(0.4)
     return graph.node("Pad", value, before + after, *filler, mode=graph.pick("constant", "constant", "edge"))
 
@@ -283,12 +318,12 @@ def spread(graph, value, shape):
 def attention(graph, value, shape):
     if len(shape) != 3:
         return None
-    heads, (batch, length, _) = graph.pick(1, 2), shape
+    heads, size, (batch, length, _) = graph.pick(1, 2), graph.pick(16, 16, 5, 20), shape
 
     def headed(order):
-        projected = graph.node("MatMul", value, graph.whole(shape[-1], 16 * heads, reach=1) / 64)
+        projected = graph.node("MatMul", value, graph.whole(shape[-1], size * heads, reach=1) / 64)
         return graph.node(
-            "Transpose", graph.node("Reshape", projected, [batch, length, heads, 16]), perm=order
+            "Transpose", graph.node("Reshape", projected, [batch, length, heads, size]), perm=order
         )
 
     scores = graph.node("MatMul", headed([0, 2, 1, 3]), headed([0, 2, 3, 1]))
@@ -303,4 +338,5 @@ def attention(graph, value, shape):
 _STEPS = (
     *(conv, conv, conv_transpose, matmul, binary, binary, binary, gate, unary, unary, rough, norm, max_pool),
     *(average, concat, concat, part, part, relayout, relayout, resize, pad, spread, attention),
+    *(group_norm, shuffle),
 )

@@ -71,6 +71,13 @@ def _erf(code: Emitter, x: Value) -> Value:
     return code.elementwise("copysign", code.ir.fsub(one, code.ir.fdiv(one, power)), x)
 
 
+def _log1p(code: Emitter, x: Value) -> Value:
+    """For x from 0 to 1, as 2 atanh(x / (2 + x))."""
+    ratio = code.ir.fdiv(x, code.ir.fadd(x, filled(x, 2.0)))
+    series = _polynomial(code, code.ir.fmul(ratio, ratio), [2 / odd for odd in range(1, 15, 2)])
+    return code.ir.fmul(ratio, series)
+
+
 def _odd_ratio(
     middle: float, reach: float, above: Sequence[float], below: Sequence[float]
 ) -> Callable[[Emitter, Value], Value]:
@@ -93,7 +100,9 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "round": lambda code, a: code.elementwise("roundeven", a),
     "max": greater,
     "min": lesser,
+    "sqrt": lambda code, a: code.elementwise("sqrt", a),
     "exp": exp,
+    "log1p": _log1p,
     "sigmoid": _sigmoid,
     "erf": _erf,
     # Minimax fits that reach their limits and are within 1e-5: ample for what is then rounded to INT8.

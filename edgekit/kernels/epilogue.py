@@ -34,6 +34,22 @@ class Epilogue:
         return [pixels.along(output), None, *operands]
 
 
+@dataclass(frozen=True)
+class PixelByPixel:
+    """A kernel that makes each pixel from the same one of its source. Pointers: that, then the epilogue's."""
+
+    source: Layout
+    epilogue: Epilogue
+
+    @property
+    def items(self) -> int:
+        return self.source.pixels
+
+    def reach(self) -> list[Reach | None]:
+        pixels = Pixels.in_tiles(self.source, 1)
+        return [pixels.along(self.source), *self.epilogue.reach(pixels)]
+
+
 def load_codes(code: Emitter, encoding: Encoding, count: int, pointer: Value, offset: Index) -> Value:
     """`count` INT8 codes, as 32-bit integers."""
     stored = code.load(vector(I8, count), pointer, offset)

@@ -1,4 +1,4 @@
-"""Pixels in any order, from one tensor or several."""
+"""Pixels in any order, from one tensor or several; and channels in any order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.arrays import Array
-from edgekit.kernels.emit import I64, Emitter, Int, Value
-from edgekit.kernels.epilogue import Epilogue, TileWriter, load_floats
+from edgekit.kernels.emit import F32, I64, Emitter, Int, Value, vector
+from edgekit.kernels.epilogue import Epilogue, PixelByPixel, TileWriter, load_floats
 from edgekit.kernels.isa import InstructionSet
 from edgekit.kernels.layout import Layout
 from edgekit.kernels.tile import FlatTile, block_vectors
+
+MOST_PICKS = 4096
+"""The code for them is unrolled."""
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,31 @@ class Gather:
             writer.write(
                 [[load_floats(code, encoding, isa.lanes, pixel, at) for at in offsets]], channel.index
             )
+
+
+@dataclass(frozen=True)
+class PickChannels(PixelByPixel):
+    picks: tuple[int, ...]
+    """A negative one gives zero."""
+    label = "pick channels"
+
+    def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
+        pixel, lanes = code.at(pointers[0], self.source.walk().offset(item)), isa.lanes
+        writer = TileWriter(isa, self.epilogue, pointers[1:], FlatTile(item, 1))
+        block = lanes * block_vectors(isa, self.epilogue.channels)
+        for first in range(0, self.epilogue.channels, block):
+            parts = (self.picks[start : start + lanes] for start in range(first, first + block, lanes))
+            writer.write([[self._load(code, lanes, pixel, picks) for picks in parts]], first)
+
+    def _load(self, code: Emitter, lanes: int, pixel: Value, picks: Sequence[int]) -> Value:
+        """Blends as few runs of channels as hold the picks."""
+        encoding, result = self.source.encoding, vector(F32, lanes)(None)
+        left = {lane: pick for lane, pick in enumerate(picks) if pick >= 0}
+        while left:
+            start, order = min(left.values()), list(range(lanes))
+            for lane in [lane for lane, pick in left.items() if pick < start + lanes]:
+                order[lane] = lanes + left.pop(lane) - start
+            result = code.shuffle(
+                [result, load_floats(code, encoding, lanes, pixel, start * encoding.size)], order
+            )
+        return result

@@ -1,4 +1,4 @@
-"""Layer norm and softmax, across each pixel's channels. Pointers: the source, then the epilogue's."""
+"""Layer norm, softmax and the means of groups, across each pixel's channels."""
 
 import functools
 import math
@@ -7,31 +7,18 @@ from dataclasses import dataclass
 
 from edgekit.kernels.arithmetic import exp, greater
 from edgekit.kernels.emit import F32, I32, Emitter, Int, Value, filled, vector
-from edgekit.kernels.epilogue import Epilogue, TileWriter, load_floats
+from edgekit.kernels.epilogue import PixelByPixel, TileWriter, load_floats
 from edgekit.kernels.isa import InstructionSet
-from edgekit.kernels.layout import Layout
-from edgekit.kernels.reach import Pixels, Reach
 from edgekit.kernels.tile import FlatTile, block_vectors
+
+MOST_GROUPED_CHANNELS = 8192
+"""Their means lie on the stack."""
 
 _Map = Callable[[Value], Value]
 
 
 @dataclass(frozen=True)
-class _AcrossChannels:
-    source: Layout
-    epilogue: Epilogue
-
-    @property
-    def items(self) -> int:
-        return self.source.pixels
-
-    def reach(self) -> list[Reach | None]:
-        pixels = Pixels.in_tiles(self.source, 1)
-        return [pixels.along(self.source), *self.epilogue.reach(pixels)]
-
-
-@dataclass(frozen=True)
-class LayerNorm(_AcrossChannels):
+class LayerNorm(PixelByPixel):
     epsilon: float
     label = "layer norm"
 
@@ -47,7 +34,7 @@ class LayerNorm(_AcrossChannels):
 
 
 @dataclass(frozen=True)
-class Softmax(_AcrossChannels):
+class Softmax(PixelByPixel):
     scale: float
     """Of the source's values; positive."""
     label = "softmax"
@@ -63,9 +50,32 @@ class Softmax(_AcrossChannels):
         pixel.write(lambda x: code.ir.fmul(weight(x), gain))
 
 
+@dataclass(frozen=True)
+class GroupMeans(PixelByPixel):
+    """Gives each channel the mean of its group. It goes a float at a time, so it is for an image's sums."""
+
+    group_size: int
+    label = "group means"
+
+    def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
+        pixel = code.at(pointers[0], self.source.walk().offset(item))
+        means, size = code.scratch(4 * self.epilogue.channels), 4 * self.group_size
+        with code.loop(0, 4 * self.epilogue.channels, 4 * isa.lanes) as spare:
+            code.store(vector(F32, isa.lanes)(None), means, spare.index)
+        with code.loop(0, 4 * self.source.channels, size) as group:
+            with code.loop(group.index, group.index + size, 4, [F32(0)]) as channel:
+                channel.carried = [code.ir.fadd(*channel.carried, code.load(F32, pixel, channel.index))]
+            mean = code.ir.fdiv(*channel.carried, F32(self.group_size))
+            with code.loop(group.index, group.index + size, 4) as channel:
+                code.store(mean, means, channel.index)
+        writer = TileWriter(isa, self.epilogue, pointers[1:], FlatTile(item, 1))
+        with code.loop(0, self.epilogue.channels, isa.lanes) as block:
+            writer.write([[code.load(vector(F32, isa.lanes), means, block.index * 4)]], block.index)
+
+
 class _Pixel:
     def __init__(
-        self, kernel: _AcrossChannels, isa: InstructionSet, pointers: Sequence[Value], item: Int
+        self, kernel: PixelByPixel, isa: InstructionSet, pointers: Sequence[Value], item: Int
     ) -> None:
         self._code, self._lanes, self._source = item.code, isa.lanes, kernel.source
         self._padded = kernel.epilogue.channels

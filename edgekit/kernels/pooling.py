@@ -65,6 +65,8 @@ class ImageSum:
 
     source: Layout
     epilogue: Epilogue
+    centre: Layout | None = None
+    """With these floats for each image, whose pointer comes second, it sums squared distances from them."""
     label = "global pool"
 
     @property
@@ -78,19 +80,25 @@ class ImageSum:
     def emit(self, code: Emitter, isa: InstructionSet, pointers: Sequence[Value], item: Int) -> None:
         source, blocks = self.source, self.epilogue.channels // self._width
         image, channel, size = item // blocks, item % blocks * self._width, source.encoding.size
-        kind, load, add = (I32, load_codes, code.ir.add)
-        if source.encoding is Encoding.FLOAT:
+        kind, load, add = I32, load_codes, code.ir.add
+        if source.encoding is Encoding.FLOAT or self.centre:
             kind, load, add = F32, load_floats, code.ir.fadd
-        zeros = [vector(kind, isa.lanes)(None)] * (self._width // isa.lanes)
+        starts = [channel + start for start in range(0, self._width, isa.lanes)]
+        zeros = [vector(kind, isa.lanes)(None)] * len(starts)
+        if self.centre:
+            centre = code.at(pointers[1], self.centre.offset(image, 0, 0))
+            centres = [code.load(vector(F32, isa.lanes), centre, start * 4) for start in starts]
+        # Each row has its own sum, since one long sum of floats loses their last digits.
         with code.loop(0, source.height, carried=zeros) as rows:
-            with code.loop(0, source.width, carried=rows.carried) as columns:
-                pixel = code.at(pointers[0], source.offset(image, rows.index, columns.index) + channel * size)
-                columns.carried = [
-                    add(total, load(code, source.encoding, isa.lanes, pixel, index * isa.lanes * size))
-                    for index, total in enumerate(columns.carried)
-                ]
-            rows.carried = columns.carried
-        TileWriter(isa, self.epilogue, pointers[1:], FlatTile(image, 1)).write([rows.carried], channel)
+            with code.loop(0, source.width, carried=zeros) as columns:
+                pixel = code.at(pointers[0], source.offset(image, rows.index, columns.index))
+                terms = [load(code, source.encoding, isa.lanes, pixel, start * size) for start in starts]
+                if self.centre:
+                    terms = [code.ir.fmul(gap, gap) for gap in map(code.ir.fsub, terms, centres)]
+                columns.carried = list(map(add, columns.carried, terms))
+            rows.carried = list(map(add, rows.carried, columns.carried))
+        writer = TileWriter(isa, self.epilogue, pointers[2 if self.centre else 1 :], FlatTile(image, 1))
+        writer.write([rows.carried], channel)
 
 
 @dataclass(frozen=True)

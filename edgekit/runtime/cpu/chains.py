@@ -54,8 +54,9 @@ class Chain:
         self.layers = layers
         self.reaches = {layer: _reaches(layer) for layer in layers} if len(layers) > 1 else {}
         """The rows that each layer touches, by root buffer."""
+        self.turns = list(self._take_turns())
 
-    def turns(self) -> Iterator[Turn]:
+    def _take_turns(self) -> Iterator[Turn]:
         if not self.reaches:
             yield from (Turn(layer, 0, layer.kernel.items) for layer in self.layers)
             return

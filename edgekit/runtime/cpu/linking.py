@@ -44,7 +44,7 @@ class Linker:
 
     def _steps(self, layers: Sequence[Layer], chains: Sequence[Chain]) -> Iterator[Step]:
         numbers = {layer: number for number, layer in enumerate(layers)}
-        for turn in (turn for chain in chains for turn in chain.turns()):
+        for turn in (turn for chain in chains for turn in chain.turns):
             layer, number = turn.layer, numbers[turn.layer]
             for root in dict.fromkeys(buffer.root for buffer in layer.buffers if buffer.root in self._strips):
                 yield from (self._copy(root, move, number) for move in self._strips[root].prepare(turn))

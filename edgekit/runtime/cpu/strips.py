@@ -69,9 +69,13 @@ def plan_strips(chains: Sequence[Chain]) -> dict[Buffer, Strip]:
 
 
 def _needs(chain: Chain) -> dict[Buffer, dict[Turn, Need]]:
-    turns, found = list(chain.turns()) if chain.reaches else [], {}
+    found = {}
     for root in dict.fromkeys(root for reaches in chain.reaches.values() for root in reaches):
-        own = [(turn, chain.reaches[turn.layer][root]) for turn in turns if root in chain.reaches[turn.layer]]
+        own = [
+            (turn, chain.reaches[turn.layer][root])
+            for turn in chain.turns
+            if root in chain.reaches[turn.layer]
+        ]
         kept = [*accumulate((int(reach.first[turn.begin]) for turn, reach in own[::-1]), min)][::-1]
         ends = accumulate((int(reach.last[turn.end - 1]) + 1 for turn, reach in own), max)
         found[root] = {turn: Need(*rows) for (turn, _), *rows in zip(own, kept, ends, strict=True)}

@@ -44,6 +44,12 @@ class View:
         fits = array.size == shape[self.channel_axis] and array.size in (1, self.channels)
         return array.ravel() if fits and np.isfinite(array).all() else None
 
+    def locate(self, positions: Array) -> tuple[Array, Array]:
+        """The pixel and the channel of each position in the flattened ONNX tensor."""
+        inner = math.prod(self.shape[self.channel_axis + 1 :])
+        outer, within = np.divmod(positions, inner)
+        return outer // self.channels * inner + within, outer % self.channels
+
     def with_channels(self, channels: int) -> "View":
         axis = self.channel_axis
         return View((*self.shape[:axis], channels, *self.shape[axis + 1 :]), self.planar)

@@ -60,8 +60,55 @@ def test_cropping_an_image(isa):
     as_floats(net, net.conv(net.q(x), 16, 8), isa)
 
 
-def test_picking_channels_is_left_to_onnxruntime(isa):
+def test_every_second_pixel_and_zeros_round_the_channels(isa):
+    """The skip connection of He et al.'s ResNets for CIFAR-10."""
     net = Network()
-    as_floats(
-        net, net.node("Gather", net.exact_conv(2, 4, 4, 4), ints(3, 1, 2, 0), axis=1), isa, all_native=False
+    x = net.node("Slice", net.exact_conv(2, 16, 5, 6), ints(0, 1), ints(99, 99), ints(2, 3), ints(2, 2))
+    as_floats(net, net.conv(net.q(net.node("Pad", x, ints(0, 8, 0, 0, 0, 5, 0, 0))), 29, 8), isa)
+
+
+@pytest.mark.parametrize("channels", [6, 116])
+@pytest.mark.parametrize("is_float", [False, True])
+def test_a_channel_shuffle_is_one_kernel(isa, channels, is_float):
+    net = Network()
+    x = net.conv(net.codes(2, 4, 3, 5), 4, channels) if is_float else net.exact_conv(2, channels, 3, 5)
+    x = net.node("Transpose", net.node("Reshape", x, ints(2, 2, -1, 3, 5)), perm=[0, 2, 1, 3, 4])
+    assert as_floats(net, net.node("Reshape", x, ints(2, -1, 3, 5)), isa)[1:] == ["pick channels"]
+
+
+def test_a_shuffle_that_ends_in_its_two_halves(isa):
+    """As NanoDet and PP-PicoDet spell it."""
+    net = Network()
+    x = net.node(
+        "Transpose", net.node("Reshape", net.exact_conv(2, 24, 3, 5), ints(24, 2, 15)), perm=[1, 0, 2]
     )
+    x = net.node("Reshape", x, ints(2, 2, 12, 3, 5))
+    even, odd = (net.node("Gather", x, np.array(half)) for half in (0, 1))
+    as_floats(net, net.node("Sub", even, odd), isa)
+
+
+def test_picking_channels_in_any_order(isa):
+    net = Network()
+    x = net.node("Gather", net.exact_conv(2, 70, 2, 3), net.random.integers(70, size=41), axis=1)
+    as_floats(net, net.node("Slice", x, ints(1), ints(99), ints(1), ints(3)), isa)
+
+
+def test_unfolding_patches_by_way_of_the_batch(isa):
+    """MobileViT folds its channels into the first axis, and takes them out again."""
+    net = Network()
+    x = net.node(
+        "Transpose", net.node("Reshape", net.exact_conv(2, 20, 4, 6), ints(80, 2, 3, 2)), perm=[0, 2, 1, 3]
+    )
+    x = net.node("Transpose", net.node("Reshape", x, ints(2, 20, 6, 4)), perm=[0, 3, 2, 1])
+    assert as_floats(net, net.node("Reshape", x, ints(8, 6, 20)), isa)[1:] == ["gather"]
+
+
+def test_flattening_an_image_for_a_perceptron(isa):
+    net = Network()
+    as_floats(net, net.linear(net.node("Flatten", net.exact_conv(2, 5, 3, 4)), 60, 7), isa)
+
+
+def test_mixing_channels_with_pixels_is_left_to_onnxruntime(isa):
+    net = Network()
+    x = net.node("Transpose", net.exact_conv(2, 4, 4, 4), perm=[0, 2, 1, 3])
+    as_floats(net, net.node("Reshape", x, ints(2, 4, 2, 8)), isa, all_native=False)

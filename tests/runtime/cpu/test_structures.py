@@ -79,6 +79,24 @@ def test_cross_attention(isa, heads_are_runs):
     compare(net, [result], isa, atol=1e-4, all_native=heads_are_runs)
 
 
+def test_heads_of_any_width(isa):
+    net = Network()
+
+    def heads(tokens, size):
+        projected = net.node(
+            "Reshape", net.linear(net.floats(2, tokens, 8), 8, 3 * size), np.array([2, -1, 3, size])
+        )
+        return net.node("Transpose", projected, perm=[0, 2, 1, 3])
+
+    as_floats(net, attention(net, heads(7, 20), heads(9, 20), heads(9, 6), [2, 7, 18], np.float32(0.3)), isa)
+
+
+@pytest.mark.parametrize("window", [{"pads": [1, 0, 1, 2]}, {"strides": [2, 2], "ceil_mode": 1}])
+def test_an_average_that_leaves_out_its_padding(isa, window):
+    net = Network()
+    as_floats(net, net.node("AveragePool", net.exact_conv(2, 20, 6, 4), kernel_shape=[3, 3], **window), isa)
+
+
 def window_masks(net, scores):
     """As in Swin: a bias for each head, and a mask for each of an image's two windows."""
     mask = np.where(net.random.random((1, 2, 1, 19, 21)) < 0.3, -np.inf, 0).astype(np.float32)

@@ -23,6 +23,7 @@ from edgekit.runtime.cpu.rules import (
     norms,
     pools,
     resampling,
+    traces,
     views,
 )
 from edgekit.runtime.cpu.tensor import MOST_ELEMENTS, Tensor
@@ -46,13 +47,14 @@ _RULES: dict[str, Rule] = {
     "Split": channels.split,
     "Slice": channels.slice_channels,
     "Resize": resampling.resize,
-    "Pad": resampling.pad,
+    "Pad": channels.pad,
     "DepthToSpace": resampling.depth_to_space,
     "SpaceToDepth": frames.read_frame,
     "Cast": frames.write_frame,
     "LayerNormalization": norms.layer_norm,
+    "InstanceNormalization": norms.instance_norm,
     "Softmax": norms.softmax,
-    **dict.fromkeys(("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), views.reshape),
+    **dict.fromkeys(traces.RESHAPES, views.reshape),
     "Transpose": views.transpose,
     "Gather": moves.pick,
 }
@@ -101,10 +103,20 @@ def _checked_results(lowering: Lowering, node: ir.Node) -> list[Tensor]:
 
 
 def _lower(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
-    if is_op(node, "Reshape"):
-        # The nodes before it were left to ONNX Runtime, and are dropped once nothing needs them.
+    """Some rules start at the last of several nodes. Those before it are dropped once nothing needs them."""
+    for rule in (heads.attend, norms.group_norm) if is_op(node, "Reshape") else ():
         with contextlib.suppress(UnsupportedError):
-            return heads.attend(lowering, node)
+            return rule(lowering, node)
+    try:
+        return _lower_alone(lowering, node)
+    except UnsupportedError:
+        if is_op(node, *traces.RESHAPES, *traces.PICKS):
+            with contextlib.suppress(UnsupportedError):
+                return [moves.rearrange(lowering, node, output) for output in node.outputs]
+        raise
+
+
+def _lower_alone(lowering: Lowering, node: ir.Node) -> Tensor | list[Tensor]:
     if node.domain != "" or node.op_type not in _RULES:
         raise UnsupportedError(f"there is no kernel for {node.op_type}")
     if node.op_type != "Split" and any(extra.uses() or extra.is_graph_output() for extra in node.outputs[1:]):

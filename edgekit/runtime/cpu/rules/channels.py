@@ -2,14 +2,15 @@
 
 import itertools
 
+import numpy as np
 import onnx_ir as ir
 
-from edgekit.graph.nodes import attribute, constant, is_op, operand, sole_consumer
+from edgekit.graph.nodes import attribute, constant, is_op, operand, optional_operand, sole_consumer
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding, round_up
 from edgekit.runtime.cpu.expression import Expression
 from edgekit.runtime.cpu.lowering import Lowering, Stored, symmetric_scale
 from edgekit.runtime.cpu.operations import Buffer, UnsupportedError
-from edgekit.runtime.cpu.rules import moves
+from edgekit.runtime.cpu.rules import moves, resampling
 from edgekit.runtime.cpu.rules.parameters import slices_of
 from edgekit.runtime.cpu.tensor import Tensor, View
 
@@ -20,7 +21,35 @@ def concatenate(lowering: Lowering, node: ir.Node) -> Tensor:
     view = View(lowering.shape(node.outputs[0]), held.view.planar)
     if attribute(node, "axis") % len(view.shape) != view.channel_axis:
         return moves.join(lowering, node, view)
-    parts = [_zeros(lowering, value, view.planar) or lowering.tensor(value, view.planar) for value in values]
+    # Networks from TensorFlow Lite widen a skip connection with channels of zeros.
+    parts = [
+        _zeros(View(lowering.shape(value), view.planar))
+        if _is_zero(value)
+        else lowering.tensor(value, view.planar)
+        for value in values
+    ]
+    return _joined(lowering, node, parts, view)
+
+
+def pad(lowering: Lowering, node: ir.Node) -> Tensor:
+    """Zeros round the channels are a concatenation. Any other Pad is one of pixels."""
+    tensor, amounts = lowering.tensors.get(operand(node, 0)), constant(optional_operand(node, 1))
+    if tensor is None or amounts is None or amounts.shape != (2 * len(tensor.view.shape),):
+        return resampling.pad(lowering, node)
+    view, filler = tensor.view, optional_operand(node, 2)
+    ends = amounts.reshape(2, -1)[:, view.channel_axis]
+    if not ends.any() or np.count_nonzero(amounts) > np.count_nonzero(ends) or optional_operand(node, 3):
+        return resampling.pad(lowering, node)
+    adds_zeros = attribute(node, "mode", "constant") == "constant" and (filler is None or _is_zero(filler))
+    if ends.min() < 0 or not adds_zeros:
+        raise UnsupportedError("kernels add only zeros to the channels")
+    before, after = ([_zeros(view.with_channels(count))] if count else [] for count in ends.tolist())
+    return _joined(
+        lowering, node, [*before, tensor, *after], view.with_channels(view.channels + int(ends.sum()))
+    )
+
+
+def _joined(lowering: Lowering, node: ir.Node, parts: list[Tensor], view: View) -> Tensor:
     starts = list(itertools.accumulate((part.view.channels for part in parts[:-1]), initial=0))
     scale = _joint_scale(node, [part for part in parts if part.expression.gains])
     is_positive = all(part.expression.bounds[0] >= 0 for part in parts)
@@ -41,12 +70,13 @@ def concatenate(lowering: Lowering, node: ir.Node) -> Tensor:
     return Tensor(view, Expression.of(joined).scaled(scale or 1))
 
 
-def _zeros(lowering: Lowering, value: ir.Value, planar: bool) -> Tensor | None:
-    """Networks from TensorFlow Lite widen a skip connection with channels of zeros."""
+def _is_zero(value: ir.Value) -> bool:
     fixed = constant(value)
-    if fixed is None or fixed.any():
-        return None
-    return Tensor(View(lowering.shape(value), planar), Expression.constant(0))
+    return fixed is not None and not fixed.any()
+
+
+def _zeros(view: View) -> Tensor:
+    return Tensor(view, Expression.constant(0))
 
 
 def _joint_scale(node: ir.Node, parts: list[Tensor]) -> float | None:
@@ -80,6 +110,8 @@ def slice_channels(lowering: Lowering, node: ir.Node) -> Tensor:
     if slices is None or [axis % len(view.shape) for axis in slices] != [view.channel_axis]:
         return moves.pick(lowering, node)
     ((axis, run),) = slices.items()
+    if run.step > 1:
+        raise UnsupportedError("it skips channels")
     source = _source(lowering, node, axis)
     kept = range(source.view.channels)[run]
     return _part(source, kept.start, len(kept))

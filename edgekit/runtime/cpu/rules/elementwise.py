@@ -61,6 +61,24 @@ def _elu(node: ir.Node, x: Expression) -> Expression:
     return x.clamped(0, math.inf) + below.scaled(attribute(node, "alpha", 1.0))
 
 
+def _softplus(node: ir.Node, x: Expression) -> Expression:
+    small = apply("exp", apply("abs", x).scaled(-1), bounds=(0, 1))
+    return x.clamped(0, math.inf) + apply("log1p", small, bounds=(0, 1))
+
+
+def _mish(node: ir.Node, x: Expression) -> Expression:
+    """tanh(softplus(x)) is n / (n + 2), where n is (1 + e**x)**2 - 1. It rounds to 1 long before x is 20."""
+    power = apply("exp", x.clamped(-math.inf, 20))
+    n = power * (power + _number(2))
+    return x * apply("div", n, n + _number(2), bounds=(0, 1))
+
+
+def _power(node: ir.Node, x: Expression, exponent: Expression) -> Expression:
+    if exponent.gains or exponent.bounds not in ((2, 2), (3, 3)):
+        raise UnsupportedError("it is neither a square nor a cube")
+    return x * x if exponent.bounds == (2, 2) else x * x * x
+
+
 def _batch_norm(node: ir.Node, x: Expression) -> Expression:
     gain, shift, mean, variance = (constant(value) for value in node.inputs[1:])
     if gain is None or shift is None or mean is None or variance is None or attribute(node, "training_mode"):
@@ -106,6 +124,11 @@ FUNCTIONS: dict[str, Callable[..., Expression]] = {
     "Erf": lambda node, x: _erf(x),
     "Gelu": _gelu,
     "Elu": _elu,
+    "Softplus": _softplus,
+    "Mish": _mish,
+    "Pow": _power,
+    "Sqrt": lambda node, x: apply("sqrt", x),
+    "Reciprocal": lambda node, x: apply("div", _number(1), x),
     "Sigmoid": lambda node, x: _sigmoid(x),
     "HardSigmoid": lambda node, x: _hard_sigmoid(
         x, attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)

@@ -66,7 +66,7 @@ def read_frame(lowering: Lowering, node: ir.Node) -> Tensor:
 
 
 def write_frame(lowering: Lowering, node: ir.Node) -> list[Tensor]:
-    trail = _Trail(node, "it does not turn blocks of pixels into a uint8 frame")
+    trail = _Trail(node, "the only Cast with a kernel is that of blocks of pixels to a uint8 frame")
     trail.require(attribute(node, "to") == ir.DataType.UINT8)
     trail.take("Round")
     clip = trail.take("Clip")
@@ -76,7 +76,8 @@ def write_frame(lowering: Lowering, node: ir.Node) -> list[Tensor]:
     if crop := trail.take_if_there("Slice"):
         slices = slices_of(crop)
         trail.require(
-            slices is not None and all(axis in (2, 3) and not run.start for axis, run in slices.items())
+            slices is not None
+            and all(axis in (2, 3) and (run.start, run.step) == (0, 1) for axis, run in slices.items())
         )
     spread = trail.take("DepthToSpace")
     trail.require(attribute(spread, "mode", "DCR") == "DCR" and trail.source in lowering.tensors)

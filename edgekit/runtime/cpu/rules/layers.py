@@ -38,13 +38,18 @@ def transposed_convolution(lowering: Lowering, node: ir.Node) -> Tensor:
     """As one plain convolution for each phase of the stride, whose results are then woven together."""
     weights, scales = weights_of(node, output_axis=1)
     shape, output = lowering.shape(operand(node, 0)), lowering.shape(node.outputs[0])
-    strides, pads = attribute(node, "strides", [1, 1]), attribute(node, "pads", [0] * 4)
+    rank = len(shape) - 2
+    strides, pads = attribute(node, "strides", [1] * rank), attribute(node, "pads", [0] * 2 * rank)
     is_plain = attribute(node, "group", 1) == 1 and set(attribute(node, "dilations", [1])) == {1}
     states_pads = attribute(node, "auto_pad", "NOTSET") == "NOTSET" and not attribute(node, "output_shape")
-    if not (is_plain and states_pads and weights.ndim == len(shape) == 4 and weights.shape[1] == shape[1]):
-        raise UnsupportedError("it is not two-dimensional with plain padding, or has groups or dilation")
-    if min(pads) < 0:
+    if not (is_plain and states_pads and rank in (1, 2)):
+        raise UnsupportedError("it lacks one or two spatial axes or plain padding, or has groups or dilation")
+    if min(pads) < 0 or weights.ndim != len(shape) or weights.shape[1] != shape[1]:
         raise UnsupportedError("its window is not valid")
+    result = View(output, planar=True)
+    if rank == 1:
+        weights, strides, pads = weights[:, :, None], [1, *strides], [0, *pads]
+        shape, output = ((*sizes[:2], 1, sizes[2]) for sizes in (shape, output))
     channels, inputs, height, width = weights.shape
     rows, columns = -(-height // strides[0]), -(-width // strides[1])
     spare = [(0, 0), (0, 0), (0, rows * strides[0] - height), (0, columns * strides[1] - width)]
@@ -56,7 +61,7 @@ def transposed_convolution(lowering: Lowering, node: ir.Node) -> Tensor:
     view = View((shape[0], len(phases), *window.output_size(*shape[2:])), planar=True)
     sums = weighted_sums(lowering, _source(lowering, node, weights, True), window, phases, 1, view)
     woven = spread_channels(lowering.store(Tensor(view, sums, (node,)), to_codes=False), places, strides)
-    return Tensor(View(output, planar=True), woven.scaled(scales) + bias_of(node, channels))
+    return Tensor(result, woven.scaled(scales) + bias_of(node, channels))
 
 
 def matrix_product(lowering: Lowering, node: ir.Node) -> Tensor:

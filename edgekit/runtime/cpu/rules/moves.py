@@ -1,4 +1,4 @@
-"""Operators that only pick or reorder pixels. A chain of them becomes one kernel, with a table of places."""
+"""Operators that only pick or reorder pixels, or channels. A chain of them becomes one kernel."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,14 +7,15 @@ import numpy as np
 import onnx_ir as ir
 
 from edgekit.arrays import Array
-from edgekit.graph.nodes import attribute, constant, is_op, operand
+from edgekit.graph.nodes import attribute, is_op, operand
 from edgekit.kernels.epilogue import Epilogue
-from edgekit.kernels.gather import Gather
+from edgekit.kernels.gather import MOST_PICKS, Gather, PickChannels
 from edgekit.kernels.layout import CHANNEL_UNIT, Encoding
 from edgekit.runtime.cpu.expression import Expression, bounds_of
 from edgekit.runtime.cpu.lowering import Lowering
 from edgekit.runtime.cpu.operations import Buffer, Call, Producer, UnsupportedError
 from edgekit.runtime.cpu.rules.parameters import slices_of
+from edgekit.runtime.cpu.rules.traces import moved, moves_before, trace
 from edgekit.runtime.cpu.tensor import Tensor, View
 
 _MOST_SOURCES = 16
@@ -40,23 +41,6 @@ class _Gathered(Producer):
         self.pixels = pixels
 
 
-def moved(lowering: Lowering, node: ir.Node, output: ir.Value, array: Array) -> Array:
-    """What a Transpose, Gather, Slice or Split with constant operands makes of an array."""
-    axis = attribute(node, "axis", 0)
-    if is_op(node, "Transpose"):
-        return array.transpose(attribute(node, "perm"))
-    if is_op(node, "Gather"):
-        indices = constant(operand(node, 1))
-        if indices is None or not np.all((-array.shape[axis] <= indices) & (indices < array.shape[axis])):
-            raise UnsupportedError("its indices are not constants within its input")
-        return np.asarray(array.take(indices, axis))
-    if is_op(node, "Slice"):
-        runs = {axis % array.ndim: run for axis, run in (slices_of(node) or {}).items()}
-        return array[tuple(runs.get(axis, slice(None)) for axis in range(array.ndim))]
-    start = sum(lowering.shape(earlier)[axis] for earlier in node.outputs[: output.index()])
-    return array.take(range(start, start + lowering.shape(output)[axis]), axis)
-
-
 def pick(lowering: Lowering, node: ir.Node) -> Tensor:
     """For Transpose, Gather and Slice."""
     source, output = operand(node, 0), node.outputs[0]
@@ -76,6 +60,45 @@ def pick(lowering: Lowering, node: ir.Node) -> Tensor:
         raise UnsupportedError("it leaves the channels between axes of pixels")
     pixels = _pixels(lowering, source, old.planar)
     return _gathered(pixels, moved(lowering, node, output, pixels.places), View(shape, axis == 1), node)
+
+
+def rearrange(lowering: Lowering, node: ir.Node, value: ir.Value) -> Tensor:
+    """For the end of a chain that mixes channels with pixels on its way, as a channel shuffle does."""
+    origin, shape = moves_before(value, lowering.tensors)[0], lowering.shape(value)
+    if origin not in lowering.tensors:
+        raise UnsupportedError("its input is not on the kernels' side")
+    old = lowering.tensors[origin].view
+    for view in (View(shape, old.planar), View(shape, not old.planar)):
+        keeps_count = math.prod(view.grid) == math.prod(old.grid)
+        if not keeps_count and view.channels != old.channels:
+            continue
+        traced = trace(lowering, value, lowering.tensors)
+        positions = np.moveaxis(traced.positions, view.channel_axis, -1).reshape(-1, view.channels)
+        places, channels = old.locate(positions)
+        if (places != places[:, :1]).any() or (channels != channels[:1]).any():
+            continue
+        places, channels = places[:, 0], channels[0]
+        if np.array_equal(channels, np.arange(old.channels)):
+            pixels = _pixels(lowering, origin, old.planar)
+            pixels = replace(
+                pixels, scale=pixels.scale * traced.factor, nodes=pixels.nodes + traced.nodes[:-1]
+            )
+            return _gathered(pixels, pixels.places.ravel()[places], view, node)
+        if keeps_count and np.array_equal(places, np.arange(len(places))):
+            source = lowering.stored(origin, old.planar)
+            picked = picked_channels(source.buffer, channels).scaled(source.scale * traced.factor)
+            return Tensor(view, picked, traced.nodes)
+    raise UnsupportedError("it mixes channels with pixels")
+
+
+def picked_channels(buffer: Buffer, picks: Array) -> Expression:
+    if picks.size > MOST_PICKS:
+        raise UnsupportedError("it reorders very many channels")
+
+    def build(epilogue: Epilogue) -> Call:
+        return PickChannels(buffer.layout, epilogue, tuple(picks.ravel().tolist())), [buffer]
+
+    return Expression.of(Producer([buffer], build, *bounds_of(buffer), only_moves=True))
 
 
 def join(lowering: Lowering, node: ir.Node, view: View) -> Tensor:

@@ -59,18 +59,18 @@ def bias_of(node: ir.Node, channels: int) -> Expression:
 
 
 def slices_of(node: ir.Node) -> dict[int, slice] | None:
-    """By axis, for a Slice node whose operands are constant and whose steps are 1."""
+    """By axis, for a Slice node whose operands are constant and which steps forwards."""
     values = [optional_operand(node, index) for index in range(1, 5)]
     starts, ends, axes, steps = map(constant, values)
-    if (
-        starts is None
-        or ends is None
-        or axes is None
-        or not (starts.shape == ends.shape == axes.shape == (axes.size,))
-        or (values[3] is not None and (steps is None or (steps != 1).any()))
-    ):
+    if starts is None or ends is None:
         return None
-    return dict(zip(axes.tolist(), map(slice, starts.tolist(), ends.tolist()), strict=False))
+    axes = np.arange(starts.size) if values[2] is None else axes
+    steps = np.ones(starts.size, np.int64) if values[3] is None else steps
+    if axes is None or steps is None or (steps < 1).any():
+        return None
+    if not starts.shape == ends.shape == axes.shape == steps.shape == (axes.size,):
+        return None
+    return dict(zip(axes.tolist(), map(slice, starts.tolist(), ends.tolist(), steps.tolist()), strict=True))
 
 
 def pads_of(node: ir.Node, shape: Shape) -> Pads:

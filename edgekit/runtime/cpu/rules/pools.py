@@ -5,7 +5,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from edgekit.arrays import Array
 from edgekit.graph.nodes import attribute, constant, operand, optional_operand
+from edgekit.kernels.epilogue import Epilogue
 from edgekit.kernels.layout import Encoding
 from edgekit.kernels.pooling import ImageSum, MaxPool
 from edgekit.kernels.window import Window
@@ -36,12 +38,28 @@ def max_pool(lowering: Lowering, node: ir.Node) -> Tensor:
 
 def average_pool(lowering: Lowering, node: ir.Node) -> Tensor:
     window, view = window_of(node, lowering.shape(operand(node, 0)), attribute(node, "kernel_shape"))
-    counts_padding = attribute(node, "count_include_pad", 0) and not attribute(node, "ceil_mode", 0)
-    if (any(window.pads) and not counts_padding) or math.prod(window.size) > _MOST_TAPS:
-        raise UnsupportedError("its window is very large, or its divisor changes at the edges")
+    counts_padding = attribute(node, "count_include_pad", 0)
+    if (any(window.pads) and counts_padding and attribute(node, "ceil_mode", 0)) or math.prod(
+        window.size
+    ) > _MOST_TAPS:
+        raise UnsupportedError("its window is very large, or it counts only some of its padding")
     source = lowering.stored(operand(node, 0), planar=True)
     sums = _sums(lowering, source, window, (view.channels, 1), view)
-    return Tensor(view, sums.scaled(1 / math.prod(window.size)), (node,))
+    if counts_padding or not any(window.pads):
+        return Tensor(view, sums.scaled(1 / math.prod(window.size)), (node,))
+    counts = np.outer(*(_taps_inside(window, axis, source.view, view) for axis in range(2)))
+    if not counts.all():
+        raise UnsupportedError("its window can lie wholly in the padding")
+    shares = (1 / counts).astype(np.float32).reshape(1, 1, *view.shape[2:])
+    fixed = ir.val(f"{node.name}::shares", ir.DataType.FLOAT, shares.shape, const_value=ir.tensor(shares))
+    return Tensor(view, sums * lowering.tensor(fixed, planar=True).expression, (node,))
+
+
+def _taps_inside(window: Window, axis: int, source: View, output: View) -> Array:
+    """For each row or column of the output, how many of its window's are not padding."""
+    starts = np.arange(output.grid[1 + axis]) * window.strides[axis] - window.pads[axis]
+    taps = starts[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
+    return np.asarray(((taps >= 0) & (taps < source.grid[1 + axis])).sum(axis=1))
 
 
 def _sums(
@@ -61,25 +79,34 @@ def mean(lowering: Lowering, node: ir.Node) -> Tensor:
     rank, given = len(lowering.shape(operand(node, 0))), constant(optional_operand(node, 1))
     axes = attribute(node, "axes", []) if given is None else given.ravel().tolist()
     axes = sorted(axis % rank for axis in axes)
-    if rank == 4 and axes == [1] and attribute(node, "keepdims", 1):
-        return _channel_mean(lowering, node)
+    view = lowering.tensors[operand(node, 0)].view if operand(node, 0) in lowering.tensors else None
+    if view and axes == [view.channel_axis] and attribute(node, "keepdims", 1):
+        return _channel_mean(lowering, node, view.planar)
     if rank < 3 or axes not in (list(range(2, rank)), list(range(1, rank - 1))):
         raise UnsupportedError("it is neither over the whole of each image nor over its channels")
     return global_average_pool(lowering, node, planar=axes[0] == 2)
 
 
-def _channel_mean(lowering: Lowering, node: ir.Node) -> Tensor:
-    source = lowering.stored(operand(node, 0), planar=True)
+def _channel_mean(lowering: Lowering, node: ir.Node, planar: bool) -> Tensor:
+    source = lowering.stored(operand(node, 0), planar)
     view, count = source.view.with_channels(1), source.view.channels
     return Tensor(view, _sums(lowering, source, Window(), (1, count), view).scaled(1 / count), (node,))
 
 
 def global_average_pool(lowering: Lowering, node: ir.Node, planar: bool = True) -> Tensor:
     source = lowering.stored(operand(node, 0), planar)
-    buffer, count = source.buffer, math.prod(source.view.grid[1:])
+    view = View(lowering.shape(node.outputs[0]), planar)
+    return Tensor(view, image_means(source.buffer).scaled(source.scale), (node,))
+
+
+def image_means(buffer: Buffer, centre: Buffer | None = None) -> Expression:
+    """Of each channel, or of its squared distance from `centre`."""
+    count, reads = math.prod(buffer.grid[1:]), [buffer] if centre is None else [buffer, centre]
     if 128 * count > MOST_SUM:
         raise UnsupportedError("its sums could overflow 32 bits")
-    low, high = (end * count for end in bounds_of(buffer))
-    sums = Producer([buffer], lambda epilogue: (ImageSum(buffer.layout, epilogue), [buffer]), low, high)
-    view = View(lowering.shape(node.outputs[0]), planar)
-    return Tensor(view, Expression.of(sums).scaled(source.scale / count), (node,))
+
+    def build(epilogue: Epilogue) -> Call:
+        return ImageSum(buffer.layout, epilogue, centre.layout if centre else None), [*reads]
+
+    low, high = (0, math.inf) if centre else (end * count for end in bounds_of(buffer))
+    return Expression.of(Producer(reads, build, low, high)).scaled(1 / count)

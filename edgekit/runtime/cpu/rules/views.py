@@ -18,6 +18,10 @@ def reshape(lowering: Lowering, node: ir.Node) -> Tensor:
         new = View(shape, planar)
         if new.channels == old.channels and _around_channels(new) == _around_channels(old):
             return _viewed(lowering, node, new)
+    if old.planar and shape == (old.shape[0], math.prod(old.shape[1:])):
+        # Before a perceptron. The kernel that writes the value out puts it in this order.
+        flat = lowering.imported(operand(node, 0), View(shape, planar=False))
+        return replace(flat, nodes=(node,))
     return moves.merge(lowering, node)
 
 
