@@ -1,11 +1,10 @@
-"""Export's time and peak memory as the calibration folder grows. Pictures are repeated under new names."""
+"""Export's CPU time and peak memory, also as the calibration folder grows."""
 
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from itertools import cycle
 from pathlib import Path
 from typing import Annotated
 
@@ -19,14 +18,19 @@ def main(
     arguments: Annotated[
         list[str], typer.Argument(help="After --, those of `edgekit export` but for --calib.")
     ],
-    pictures: Annotated[list[int], typer.Option(help="May be repeated.")],
+    pictures: Annotated[
+        list[int] | None,
+        typer.Option(help="Taken evenly from the folder, some twice if need be. May be repeated."),
+    ] = None,
 ) -> None:
-    for count in pictures:
+    found = find_images(calib)
+    for count in pictures or [len(found)]:
         with tempfile.TemporaryDirectory() as folder:
-            for index, picture in zip(range(count), cycle(find_images(calib))):
+            for index in range(count if pictures else 0):
+                picture = found[index * len(found) // count]
                 shutil.copy(picture, Path(folder, f"{index}{picture.suffix}"))
-            command = [sys.executable, "-m", "edgekit", "export", *arguments, "--calib", folder]
-            export = subprocess.Popen([*command, "-o", f"{folder}/out.edgekit"], stdout=subprocess.DEVNULL)
+            command = [sys.executable, "-m", "edgekit", "export", "-o", f"{folder}/out.edgekit", *arguments]
+            export = subprocess.Popen([*command, "--calib", folder if pictures else calib])
             _, status, usage = os.wait4(export.pid, 0)
         if status:
             raise typer.Exit(1)
