@@ -54,7 +54,7 @@ def main(
     def network(path: Path, backend: str, noises: Sequence[int], has_faults: bool) -> Scores:
         def measure() -> Scores:
             with Fuser(path, backend=backend) as fuser:
-                return score(fuser, pairs, noises, has_faults)
+                return score(lambda *given: fuser.fuse(*given, still=True).image, pairs, noises, has_faults)
 
         return kept(open_bundle(path).model_bytes() + f"{backend} {noises}".encode(), measure)
 

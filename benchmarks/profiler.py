@@ -1,4 +1,4 @@
-"""Checks the profiler on this machine: python examples/check_profiler.py BUNDLE [--threads 1]
+"""Checks the profiler on this machine: python -m benchmarks.profiler BUNDLE [--threads 1]
 
 It compares the reported median with timeit's, the layers with the whole call, and calls made while power is
 being sampled with calls made while it is not. Where there is no sensor, --host-root can name a folder that is
