@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 import timm
@@ -28,6 +30,27 @@ def test_a_module_is_exported_in_eval_mode_with_a_free_batch_and_left_unchanged(
     x = networks.pictures(5, seed=1)
     with edgekit.load(path) as engine:
         assert networks.relative_error(module.eval()(torch.tensor(x)).detach().numpy(), engine(x)) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("pack", "names"),
+    [
+        (lambda a, b: {"linear": a, "depth": b}, ["linear", "depth"]),
+        (namedtuple("Result", "mask depth"), ["mask", "depth"]),
+        (lambda a, b: {"x": a, "depth": b}, ["output_0", "output_1"]),
+    ],
+)
+def test_outputs_keep_their_keys_unless_an_input_has_one(path, pack, names):
+    class Heads(nn.Linear):
+        def forward(self, x):
+            return pack(super().forward(x).relu(), 2 * x)
+
+    x = np.ones((1, 4), np.float32)
+    edgekit.export_model(Heads(4, 3), path, example_inputs=x)
+    with edgekit.load(path, "onnxruntime") as engine:
+        outputs = engine.run({"x": x})
+    assert list(outputs) == names
+    np.testing.assert_array_equal(outputs[names[1]], 2 * x)
 
 
 class OneAtATime(nn.Module):

@@ -58,7 +58,7 @@ class HubModel(torch.nn.Module):
         token_type_ids: torch.Tensor | None = None,
         input_values: torch.Tensor | None = None,
         input_features: torch.Tensor | None = None,
-    ) -> tuple[torch.Tensor, ...]:
+    ) -> dict[str, torch.Tensor]:
         given = {
             "pixel_values": pixel_values,
             "input_ids": input_ids,
@@ -69,7 +69,7 @@ class HubModel(torch.nn.Module):
         }
         outputs = self.model(**{name: tensor for name, tensor in given.items() if tensor is not None})
         names = [name for name in _RESULTS if name in outputs] or [n for n in _FEATURES if n in outputs]
-        return tuple(outputs[name] for name in names or outputs)
+        return {name: outputs[name] for name in names or outputs}
 
 
 def _processor_settings(name: str) -> Mapping[str, Any]:

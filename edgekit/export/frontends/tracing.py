@@ -40,7 +40,7 @@ def program_to_onnx(program: torch.export.ExportedProgram) -> ir.Model:
 def module_to_onnx(module: torch.nn.Module, example: Sequence[Array] | Mapping[str, Array]) -> ir.Model:
     """The module in evaluation mode, with a free batch axis if it allows one. It is left unchanged."""
     with _evaluating(module), quietly():
-        expected = _run(module, example)
+        keys, expected = _run(module, example)
         try:
             doubled = pytree.tree_map(lambda array: np.concatenate([array, array]), example)
             model = _convert(module, doubled, free_batch=True)
@@ -48,7 +48,21 @@ def module_to_onnx(module: torch.nn.Module, example: Sequence[Array] | Mapping[s
         except (ModelError, ValueError):
             model = _convert(module, example, free_batch=False)
             confirm_graph(model, example, expected)
+    _name_outputs(model, keys)
     return model
+
+
+def _name_outputs(model: ir.Model, keys: Sequence[str]) -> None:
+    """After a dict's keys or a named tuple's fields, unless that would be ambiguous."""
+    inputs, outputs = names_of(model.graph.inputs), model.graph.outputs
+    if (
+        all(keys)
+        and len(set(keys) - set(inputs)) == len(outputs)
+        and not set(inputs) & set(names_of(outputs))
+    ):
+        for value, key in zip(outputs, keys, strict=False):
+            value.name = key
+        ir.passes.common.NameFixPass()(model)
 
 
 def _arguments(module: torch.nn.Module, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -57,18 +71,23 @@ def _arguments(module: torch.nn.Module, example: Any) -> tuple[tuple[Any, ...], 
     return ((), dict(tensors)) if isinstance(tensors, Mapping) else (tuple(tensors), {})
 
 
-def _run(module: torch.nn.Module, example: Any) -> list[Array]:
+def _run(module: torch.nn.Module, example: Any) -> tuple[list[str], list[Array]]:
+    """Each output's key, which is empty if it has none, and its value."""
     positional, named = _arguments(module, example)
     try:
         with torch.no_grad():
-            outputs = pytree.tree_leaves(module(*positional, **named))
+            leaves = pytree.tree_leaves_with_path(module(*positional, **named))
     except Exception as error:  # The user's own code.
         shapes = [f"{array.dtype} {list(array.shape)}" for array in pytree.tree_leaves(example)]
         raise ModelError(
             f"the module does not run on {', '.join(shapes)} ({first_line(error)}); "
             "give example_inputs or a --shape that it takes"
         ) from error
-    return [output.detach().cpu().numpy() for output in outputs if isinstance(output, torch.Tensor)]
+    outputs = [(path, leaf) for path, leaf in leaves if isinstance(leaf, torch.Tensor)]
+    keys = [
+        str(getattr(path[-1], "key", getattr(path[-1], "name", ""))) if path else "" for path, _ in outputs
+    ]
+    return keys, [output.detach().cpu().numpy() for _, output in outputs]
 
 
 def _convert(module: torch.nn.Module, example: Any, free_batch: bool) -> ir.Model:
