@@ -3,8 +3,8 @@
     python -m benchmarks.reliability.install python3.10 python3.11 python3.12 python3.13
 
 Give the oldest Python first: it also gets the oldest libraries that pyproject.toml allows, and must run the
-bundles that all the others exported. torch takes about 10 GB of disk for all of them together, and the timm
-model 47 MB from the Hugging Face Hub.
+bundles that all the others exported. It takes about 16 GB of disk, and fetches a timm model of 47 MB from the
+Hugging Face Hub.
 """
 
 import argparse
