@@ -21,6 +21,8 @@ _LOAD_LEFT_AFTER_SOLVING = 0.6
 """A first guess at how much of the rough solutions' load remains once later layers absorb earlier errors."""
 _SPARE_REACH = 2.0
 """A solve also prepares the rungs whose harm is within this factor of its own."""
+_WORTH_ANOTHER_SOLVE = 0.8
+"""Of the harm that should fit. A plan with less leaves too much of the budget unused."""
 _MOST_SOLVES = 3
 _TRIALS_PER_SOLVE = 4
 
@@ -124,11 +126,18 @@ class Gate:
     def _climb(self, ladder: Ladder) -> Outcome | None:
         """Solves the network at a likely rung, then moves to nearby ones with the solutions it has."""
         best, rung = self._first_guess(ladder)
+        solved_loads: dict[int, float] = {}
         for _ in range(_MOST_SOLVES):
             nearby = self._solve(ladder, rung)
-            found = self._search(ladder, rung)
+            found, solved_loads[rung] = self._search(ladder, rung)
             if found is not None and (best is None or found.rung >= best.rung):
                 best = found
+            # Below a solved rung, layers go on undoing errors that are gone, so a plan looks worse than it is.
+            if best is not None and solved_loads[rung] > 1 and self._compressor.has_rich_data:
+                hope = next_rung(ladder, solved_loads)
+                if ladder.harms[best.rung] < _WORTH_ANOTHER_SOLVE * ladder.harms[hope]:
+                    rung = hope
+                    continue
             if found is None and rung == ladder.floor:
                 break
             if found is not None and (found.rung in nearby or not self._compressor.has_rich_data):
@@ -158,8 +167,10 @@ class Gate:
         self._compressor.solve(ladder.forms(rung), {n: {plan[n] for plan in plans} for n in self._narrowed})
         return nearby
 
-    def _search(self, ladder: Ladder, start: int) -> Outcome | None:
+    def _search(self, ladder: Ladder, start: int) -> tuple[Outcome | None, float]:
+        """The highest rung that passed, and the load at the start."""
         best: Outcome | None = None
+        loads: list[float] = []
 
         def load_at(rung: int) -> float:
             nonlocal best
@@ -168,10 +179,11 @@ class Gate:
                 best = outcome  # The search only moves up from a rung that passed.
             else:
                 self.last_failure = outcome.verdict
-            return outcome.verdict.load
+            loads.append(outcome.verdict.load)
+            return loads[-1]
 
         highest_passing(ladder, load_at, start, _TRIALS_PER_SOLVE)
-        return best
+        return best, loads[0]
 
     def _try(self, ladder: Ladder, rung: int, recovery: Recover | None = None) -> Outcome:
         model, stage = self._compressor.assemble(ladder.forms(rung), recovery), "Judging accuracy"
@@ -218,7 +230,7 @@ class Gate:
                 f"with only the least harmful layer pruned, {failure}; {cure}, or export without --sparse24"
             )
         ladder = self._ladder(None, narrow_all=not self._may_keep_float)
-        reached = self._search(ladder, ladder.top)
+        reached, _ = self._search(ladder, ladder.top)
         share = self._share_at(ladder, reached.rung if reached else 0)
         return BudgetError(
             f"with {self._options.min_sparse:.0%} of the multiply-adds 2:4, {failure}; "
