@@ -132,7 +132,7 @@ class Gate:
             found, solved_loads[rung] = self._search(ladder, rung)
             if found is not None and (best is None or found.rung >= best.rung):
                 best = found
-            # Below a solved rung, layers go on undoing errors that are gone, so a plan looks worse than it is.
+            # Below a solved rung, layers go on undoing errors that are gone, so plans look too harmful.
             if best is not None and solved_loads[rung] > 1 and self._compressor.has_rich_data:
                 hope = next_rung(ladder, solved_loads)
                 if ladder.harms[best.rung] < _WORTH_ANOTHER_SOLVE * ladder.harms[hope]:

@@ -45,9 +45,9 @@ def every_layer_can_be_pruned(monkeypatch):
 
 
 def chosen(network):
-    layer = SimpleNamespace(macs=10**6, sparsity="dense")
+    layers = {name: SimpleNamespace(name=name, macs=10**6, sparsity="dense") for name in NAMES}
     options = SimpleNamespace(target="any", sparse24=True, min_sparse=0.0)
-    return Gate(network, network, dict.fromkeys(NAMES, layer), options, "int8", can_prune=True).choose().model
+    return Gate(network, network, layers, options, "int8", can_prune=True).choose().model
 
 
 def test_a_solve_that_fails_is_followed_by_one_that_fits():
