@@ -108,7 +108,8 @@ def engine(data: Data, work: Work = WORK) -> None:
 
     with CrowdCounter(bundle) as counter:
         manifest, ours = counter.engine.manifest, [counter(scene.path).count for scene in scenes]
-        print(f"{manifest.sparse_share:.0%} 2:4, on {counter.engine.backend}")
+        precisions = ", ".join(sorted({layer.precision for layer in manifest.layers}))
+        print(f"{manifest.sparse_share:.0%} 2:4, {precisions}, on {counter.engine.backend}")
     torchs = [find_crowd(in_torch, read_image(scene.path), *crowd_input(manifest)).count for scene in scenes]
     for domain, judged in Counts.of(scenes, ours).by_domain().items():
         print(f"{domain}: the engine's MAE is {judged.estimates()['mae']}")

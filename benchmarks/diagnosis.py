@@ -1,5 +1,6 @@
 """Every figure of docs/diagnosis.md. A second run finds its checkpoints, and only scores them."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -47,8 +48,10 @@ def trained(file: Path, name: str, seeds: int, work: Path) -> list[Outcomes]:
     found, test, results = read_cases(file, "train"), read_cases(file, "test").cases, []
     vocabulary, (cases, held_out) = vocabulary_of(found), hold_out(found.cases)
     for seed in range(seeds):
-        preset = preset_named(name, len(cases), seed=seed)
+        preset, started = preset_named(name, len(cases), seed=seed), time.process_time()
         network, _ = fit(preset, vocabulary, cases, held_out, work / f"{file.stem}-{name}-{seed}.ckpt")
+        spent = f"{preset.schedule.steps} steps, {time.process_time() - started:.0f} CPU s"
+        typer.echo(f"{file.stem}, {name}, seed {seed}: {spent}", err=True)
         results.append(simulate(Step(network, vocabulary.slots).run, vocabulary, test))
     return results
 

@@ -6,6 +6,8 @@ python -m benchmarks.fusion_speed DATA/train [--no-peers]
 import functools
 import hashlib
 import resource
+import tempfile
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -38,18 +40,22 @@ def main(
 ) -> None:
     pairs = read_pairs(data)[:CALIBRATION_FRAMES]
     print(f"{describe()}, {threads} thread(s)")
-    with Fuser(model, threads=threads) as fuser:
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as cache, Fuser(model, threads=threads, cache_dir=cache) as fuser:
+        print(f"The very first load takes {time.perf_counter() - started:.1f} s")
         if with_peers:
             against_peers(fuser, model, pairs, seconds, work)
             return
-        print(f"{'Size':12}{'p50 ms':>9}{'ns a pixel':>12}{'peak MiB':>10}")
+        print(f"{'Size':12}{'p50 ms':>9}{'ns a pixel':>12}{'peak MiB':>10}{'compile s':>11}")
         for size in SIZES:
+            started = time.perf_counter()
             fuser.prepare(size[1], size[0])
+            compiling = time.perf_counter() - started
             call = functools.partial(fuser, *frames(pairs[0], size)[:2])
             (latency,) = time_calls({"": call}, seconds=seconds).values()
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             label, each = "x".join(map(str, size)), 1e6 * latency.p50_ms / np.prod(size)
-            print(f"{label:12}{latency.p50_ms:9.1f}{each:12.1f}{peak:10.0f}")
+            print(f"{label:12}{latency.p50_ms:9.1f}{each:12.1f}{peak:10.0f}{compiling:11.1f}")
 
 
 def frames(pair: Pair, size: tuple[int, int]) -> tuple[Array, Array, float]:
