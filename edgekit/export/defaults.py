@@ -37,9 +37,12 @@ def class_count(source: Source, has_labels: bool) -> int | None:
     sizes = [size for size in (output.shape or ())[1:] if size != 1]
     if len(sizes) != 1 or not isinstance(sizes[0], int) or not output.dtype.startswith("float"):
         return None
-    last = source.model.graph.outputs[0].producer()
     takes_pictures = any(picture_axes(spec.usual_shape) for spec in source.inputs)
     # A detector's score for each anchor has much the same shape, but comes with boxes.
     stands_alone = len(source.outputs) == 1 and len(output.usual_shape) != 3
     is_picture_classifier = takes_pictures and stands_alone and sizes[0] >= _LEAST_CLASSES
-    return sizes[0] if has_labels or is_op(last, "Softmax", "LogSoftmax") or is_picture_classifier else None
+    return sizes[0] if has_labels or ends_in_softmax(source) or is_picture_classifier else None
+
+
+def ends_in_softmax(source: Source) -> bool:
+    return is_op(source.model.graph.outputs[0].producer(), "Softmax", "LogSoftmax")

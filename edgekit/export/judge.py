@@ -17,6 +17,7 @@ from edgekit.export.verdict import Verdict, drop_finding, share
 from edgekit.tasks.classification import class_scores, paired_drop, top_k_hits
 
 _WORST_HARM = 1e12
+_MOST_WINS = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Budget:
     max_drop: float | None
     """None unless the first output is judged by top-1."""
     max_error: float
+    is_guess: bool = False
+    """Whether only its shape says that the first output is class scores."""
 
 
 def harm_measure(has_classes: bool) -> Measure:
@@ -57,13 +60,15 @@ class Judge:
         self._labels = labels
         self._budget = budget
         self._expected: list[Values] = trials.of_source(dict)
+        self.doubts_classes = budget.is_guess and _has_usual_winner(_scores(self._expected))
+        """Top-1 is blind to the errors of keypoints, of which one is always far the greatest."""
 
     def judge(self, model: ir.Model, stage: str) -> Verdict:
         return self._verdict(self._trials.of(model, stage, dict))
 
     def _verdict(self, actual: list[Values]) -> Verdict:
         max_drop, max_error = self._budget.max_drop, self._budget.max_error
-        errors = _differences(self._expected, actual, max_drop is not None)
+        errors = _differences(self._expected, actual, max_drop is not None and not self.doubts_classes)
         findings = [
             (
                 share(found.error, max_error) ** 2,
@@ -102,6 +107,10 @@ class Judge:
             fields["source_score"] = 100 * float(before.mean())
             fields["bundle_score"] = 100 * float(after.mean())
         return accuracy.model_copy(update=fields)
+
+
+def _has_usual_winner(scores: Array) -> bool:
+    return bool(np.bincount(scores.argmax(axis=1)).max() > _MOST_WINS * len(scores))
 
 
 def _scores(runs: Sequence[Values]) -> Array:

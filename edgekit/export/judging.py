@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from edgekit.arrays import Array
 from edgekit.data import Dataset
-from edgekit.export.defaults import class_count
+from edgekit.export.defaults import class_count, ends_in_softmax
 from edgekit.export.harm import Measure
 from edgekit.export.judge import Budget, Judge, harm_measure
 from edgekit.export.metric_judge import ExamJudge, MetricJudge
 from edgekit.export.metrics import DetectionMetric, UserMetric
-from edgekit.export.options import Options
+from edgekit.export.options import USUAL_MAX_DROP, Options
 from edgekit.export.samples import LEAST_FOR_TOP1
 from edgekit.export.trials import Trials
 from edgekit.export.verdict import AnyJudge
@@ -48,7 +48,14 @@ def choose_judge(
         return Judge(trials, Budget(None, options.max_error), None), harm_measure(has_classes=False)
     labels = trials.data.labels(classes) if has_labels else None
     others = [] if has_labels or source.state else _further_scores(trials, fitted, _STEADY_FILES - files)
-    return Judge(trials, Budget(max_drop, options.max_error), labels, others), harm_measure(has_classes=True)
+    is_stated = has_labels or source.class_names or ends_in_softmax(source) or max_drop != USUAL_MAX_DROP
+    judge = Judge(trials, Budget(max_drop, options.max_error, is_guess=not is_stated), labels, others)
+    if judge.doubts_classes:
+        notes.append(
+            "One value of the output is so often the greatest that it may not be class scores, so it was "
+            "also held to --max-error. If it is, give labels as --val, or a --max-drop of your own."
+        )
+    return judge, harm_measure(has_classes=True)
 
 
 def _further_scores(trials: Trials, fitted: Dataset, wanted: int) -> list[Array]:

@@ -14,6 +14,7 @@ from edgekit.export.metrics import MetricFunction
 from edgekit.graph.layers import Precision
 
 MOST_INT8_STEPS = 8
+USUAL_MAX_DROP = 2.0
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from edgekit.export.gate import Gate
 from edgekit.export.judging import choose_judge
 from edgekit.export.ladder import Change
 from edgekit.export.metrics import MetricFunction
-from edgekit.export.options import Options, check_output_path, spiking_precision
+from edgekit.export.options import USUAL_MAX_DROP, Options, check_output_path, spiking_precision
 from edgekit.export.permute import permute
 from edgekit.export.recordings import open_data
 from edgekit.export.records import layer_records
@@ -62,7 +62,7 @@ def export_model(
     hybrid: bool = False,
     precision: Precision | None = None,
     target: Target = "any",
-    max_drop: float | None = 2.0,
+    max_drop: float | None = USUAL_MAX_DROP,
     max_error: float = 0.1,
     min_sparse: float = 0.0,
     recover: float = 0.0,

@@ -97,6 +97,16 @@ def test_without_labels_the_loss_is_an_estimate_on_held_out_samples(path):
     assert accuracy.drop.low <= accuracy.drop.value <= min(accuracy.drop.high, 2)
 
 
+def test_keypoints_are_not_pruned_past_max_error_as_if_they_were_class_scores(path):
+    net, x = networks.Net(), np.random.default_rng(0).standard_normal((600, 3, 8, 8), np.float32)
+    hidden = net.gemm(net.node("Flatten", "x"), "hard", 192, 12)
+    y = net.node("Add", hidden, np.float32([0] * 11 + [8]))
+    model = net.model({"x": [1, 3, 8, 8]}, {y: [1, 12]})
+    with pytest.raises(BudgetError, match="--max-error"):
+        edgekit.export_model(model, path, calib=x, sparse24=True)
+    assert edgekit.export_model(model, path, calib=x, sparse24=True, max_drop=3).accuracy.metric == "top-1"
+
+
 def test_a_detectors_score_for_each_anchor_is_not_taken_for_class_scores(path):
     net = networks.Net()
     scores = net.node("Reshape", net.conv("x", "scores", 3, 1), np.array([1, 256, 1]))
