@@ -12,7 +12,7 @@ from onnxscript import optimizer
 
 from edgekit.errors import ModelError
 from edgekit.graph.canonical import canonicalize
-from edgekit.graph.nodes import constant, is_op
+from edgekit.graph.nodes import constant, is_op, optional_operand
 from edgekit.graph.shapes import infer_shapes, settle_sizes
 
 # The newest that TensorRT 10.3, on JetPack 6, reads.
@@ -33,7 +33,7 @@ def simplify(model: ir.Model) -> ir.Model:
     infer_shapes(model)
     # Our own rewrites go first, because the optimizer's fusions rename the layers.
     for optimize in (optimizer.fold_constants_ir, optimizer.optimize_ir):
-        with _hiding_epsilons(model) if optimize is optimizer.optimize_ir else nullcontext():
+        with _hiding_traps(model) if optimize is optimizer.optimize_ir else nullcontext():
             optimize(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
         passes.RemoveUnusedNodesPass()(model)
         passes.NameFixPass()(model)
@@ -62,9 +62,9 @@ def _at_opset(model: ir.Model) -> ir.Model:
 
 
 @contextmanager
-def _hiding_epsilons(model: ir.Model) -> Iterator[None]:
-    """The optimizer takes 1e-8 for zero, and would turn `x / (norm + 1e-8)` into a division by zero."""
-    hidden = [node for node in model.graph.all_nodes() if _nearly_does_nothing(node)]
+def _hiding_traps(model: ir.Model) -> Iterator[None]:
+    """From the optimizer, which would get these nodes wrong."""
+    hidden = [node for node in model.graph.all_nodes() if _nearly_does_nothing(node) or _clips_apart(node)]
     for node in hidden:
         node.domain = "hidden"
     yield
@@ -72,7 +72,18 @@ def _hiding_epsilons(model: ir.Model) -> Iterator[None]:
         node.domain = ""
 
 
+def _clips_apart(node: ir.Node) -> bool:
+    """It joins a Clip with the next as if their ranges always overlapped."""
+    if not is_op(node, "Clip"):
+        return False
+    top = constant(optional_operand(node, 2))
+    return (top is not None and bool((top < 0).any())) or any(
+        is_op(n, "Clip") for n in node.outputs[0].consumers()
+    )
+
+
 def _nearly_does_nothing(node: ir.Node) -> bool:
+    """It takes 1e-8 for zero, and would turn `x / (norm + 1e-8)` into a division by zero."""
     if not is_op(node, "Add", "Sub", "Mul", "Div"):
         return False
     numbers = [array.item() for array in map(constant, node.inputs) if array is not None and array.size == 1]

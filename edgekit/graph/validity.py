@@ -17,6 +17,8 @@ def form_problem(model: onnx.ModelProto) -> str | None:
     read = [*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)]
     if missing := [name for name in read if name not in known]:
         return f"nothing gives the value {missing[0]!r}"
+    if not all(value.name for value in (*graph.input, *graph.output)):
+        return "an input or an output has no name"
     types = onnx.helper.get_all_tensor_dtypes()
     if odd := [w.name for w in graph.initializer if w.data_type not in types or min(w.dims, default=0) < 0]:
         return f"the weight {odd[0]!r} has an unknown type or a negative size"

@@ -68,6 +68,7 @@ class OnnxRuntimeSession:
     ) -> None:
         self._model, self._stored, self._threads, self._optimise = model, stored, threads, optimise
         self._session = self._open(model)
+        self._crashes_if_empty = b"InstanceNormalization" in model
         self._input_names = [value.name for value in self._session.get_inputs()]
         self._output_names = [value.name for value in self._session.get_outputs()]
 
@@ -130,6 +131,10 @@ class OnnxRuntimeSession:
             raise BackendError(f"ONNX Runtime cannot load the model: {error}") from error
 
     def _run(self, session: Any, inputs: Sequence[Array]) -> list[Array]:
+        if self._crashes_if_empty and any(0 in array.shape[1:] for array in inputs):
+            raise BackendError(
+                "an input is empty, and ONNX Runtime's instance norm would crash; give one that is not"
+            )
         try:
             feed = dict(zip(self._input_names, inputs, strict=True))
             results: list[Array] = session.run(self._output_names, feed)

@@ -113,3 +113,11 @@ def test_paddings_that_follow_from_earlier_paddings_become_constants():
         y = net.node("MaxPool", y, kernel_shape=[2, 2], strides=[2, 2])
     model = net.model({"x": [1, 1, 129, 129]}, {y: [1, 1, 3, 3]}, 13)
     assert set(simplified_ops(model, np.abs(net.weight(1, 1, 129, 129, fan_in=1)))) <= {"Pad", "MaxPool"}
+
+
+@pytest.mark.parametrize("second", [("Relu",), ("Clip", np.float32(3), np.float32(4))])
+@pytest.mark.parametrize("top", [-1, 1])
+def test_clips_whose_ranges_do_not_meet_are_not_joined(second, top):
+    net = Net()
+    y = net.node(second[0], net.node("Clip", "x", np.float32(-2), np.float32(top)), *second[1:])
+    simplified_ops(net.model({"x": [1, 8]}, {y: [1, 8]}, 13), net.weight(1, 8, fan_in=1))

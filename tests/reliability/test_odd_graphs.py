@@ -121,3 +121,17 @@ def test_a_large_array_between_small_inputs_and_outputs_has_memory():
     with open_engine(bundle_of(model := net.finish(pooled)), "cpu", 1) as engine:
         expected = run_unoptimised(model, net.feed)[pooled]
         np.testing.assert_allclose(engine(*net.feed.values()), expected, atol=1e-5)
+
+
+@on_both_backends
+def test_an_empty_image_does_not_reach_the_instance_norm(backend):
+    net = Network()
+    value = net.node("InstanceNormalization", net.floats(1, 2, 0), net.normal(2), net.normal(2))
+    with pytest.raises(BackendError, match="empty"):
+        run(net.model({value: None}), net, backend)
+
+
+def test_an_output_without_a_name_is_refused():
+    net = Network()
+    with pytest.raises(ModelError, match="no name"):
+        run(net.model({net.exact_conv(1, 4, 2, 2): None, "": None}), net)
