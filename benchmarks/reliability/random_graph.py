@@ -232,7 +232,11 @@ def average(graph, value, shape):
     if graph.chance(0.3):
         return graph.node("GlobalAveragePool", value)
     modes = {"ceil_mode": graph.pick(0, 0, 1), "count_include_pad": graph.pick(0, 1)}
-    return graph.node("AveragePool", value, **modes, **graph.window(len(shape) - 2))
+    window = graph.window(len(shape) - 2)
+    padded = np.add(shape[2:], np.reshape(window.get("pads", [0, 0]), (2, -1)).sum(axis=0))
+    reach = np.subtract(window["kernel_shape"], 1) * window.get("dilations", 1) + 1
+    # ONNX does not say how to average a window that overhangs the padding, and ONNX Runtime has two ways.
+    return None if (reach > padded).any() else graph.node("AveragePool", value, **modes, **window)
 
 
 def concat(graph, value, shape):

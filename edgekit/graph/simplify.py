@@ -12,7 +12,7 @@ from onnxscript import optimizer
 
 from edgekit.errors import ModelError
 from edgekit.graph.canonical import canonicalize
-from edgekit.graph.nodes import constant, is_op, optional_operand
+from edgekit.graph.nodes import add_constant, constant, is_op, name_of, optional_operand
 from edgekit.graph.shapes import infer_shapes, settle_sizes
 
 # The newest that TensorRT 10.3, on JetPack 6, reads.
@@ -35,6 +35,7 @@ def simplify(model: ir.Model) -> ir.Model:
     for optimize in (optimizer.fold_constants_ir, optimizer.optimize_ir):
         with _hiding_traps(model) if optimize is optimizer.optimize_ir else nullcontext():
             optimize(model, input_size_limit=_ANY_SIZE, should_fold=_should_fold)
+        _restore_lost_constants(model.graph)
         passes.RemoveUnusedNodesPass()(model)
         passes.NameFixPass()(model)
         infer_shapes(model)
@@ -88,6 +89,14 @@ def _nearly_does_nothing(node: ir.Node) -> bool:
         return False
     numbers = [array.item() for array in map(constant, node.inputs) if array is not None and array.size == 1]
     return any(0 < abs(number - is_op(node, "Mul", "Div")) < 1e-4 for number in numbers)
+
+
+def _restore_lost_constants(graph: ir.Graph) -> None:
+    """When two of the optimizer's rewrites give a constant the same name, the graph keeps only the second."""
+    for node in graph.all_nodes():
+        for value in node.inputs:
+            if value is not None and value.graph is None and (array := constant(value)) is not None:
+                value.replace_all_uses_with(add_constant(graph, name_of(value), array))
 
 
 def _should_fold(node: ir.Node) -> bool | None:

@@ -121,3 +121,10 @@ def test_clips_whose_ranges_do_not_meet_are_not_joined(second, top):
     net = Net()
     y = net.node(second[0], net.node("Clip", "x", np.float32(-2), np.float32(top)), *second[1:])
     simplified_ops(net.model({"x": [1, 8]}, {y: [1, 8]}, 13), net.weight(1, 8, fan_in=1))
+
+
+def test_a_value_that_is_flattened_in_two_ways():
+    net = Net()
+    rows, images = (net.node("Flatten", "x", axis=axis) for axis in (2, 1))
+    y = net.node("Add", rows, net.node("Reshape", net.node("Relu", images), np.int64([6, 4])))
+    simplified_ops(net.model({"x": [2, 3, 4]}, {y: [6, 4]}, 13), net.weight(2, 3, 4, fan_in=1))

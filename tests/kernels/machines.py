@@ -86,7 +86,7 @@ def emulate(compiled, memory, calls):
     code, tables = [], []
     for number, (function, offsets, begin, end) in enumerate(calls):
         entry = f"code + {compiled.functions[function]}"
-        code.append(f"ldr x0, =table{number}; ldr x1, ={begin}; ldr x2, ={end}; bl {entry}")
+        code.append(f"ldr x0, =table{number}; ldr x1, ={begin}; ldr x2, ={end}; bl {entry}; b 1f; .ltorg; 1:")
         tables.append(f".data; table{number}: .quad {', '.join(f'memory + {start}' for start in offsets)}")
     program = [
         f".global _start; _start: {transfer(63, 0)}",
